@@ -1,0 +1,1 @@
+"""Speed and memory measurements. They run from a checkout."""

@@ -1,0 +1,32 @@
+"""The hardware and versions that a figure belongs to."""
+
+import platform
+import re
+import resource
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import jax
+
+from gleason_jax.threads import usable_cores
+
+_PACKAGES = ("jax", "flax", "onnxruntime", "openvino", "openslide-bin", "torch")
+
+
+def describe_machine() -> dict[str, object]:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    installed = {found.name: found.version for found in metadata.distributions()}
+    return {
+        "processor": named[1] if named else platform.processor(),
+        "cores": usable_cores(),
+        "device": jax.local_devices()[0].device_kind,
+        "python": platform.python_version(),
+        **{name: installed[name] for name in _PACKAGES if name in installed},
+    }
+
+
+def peak_memory_gb() -> float:
+    """The most that this process has held so far."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9

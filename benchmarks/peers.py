@@ -1,0 +1,105 @@
+"""The peer pipeline: OpenSlide reads each cell's window in threads, and a runtime classifies it."""
+
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import openslide
+from scipy.special import softmax
+
+from benchmarks.onnx_export import window_graph
+from gleason_jax.models.model import Model
+from gleason_jax.threads import map_ahead, usable_cores
+from gleason_jax.vocabulary import CELL_UM, WINDOW_CELLS
+
+# uint8 windows `[batch, s, s, 3]` to logits `[batch, classes]`.
+Network = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A runtime, set up to classify `batch` windows a call with `streams` calls at once."""
+
+    runtime: str
+    precision: str
+    batch: int
+    streams: int
+    members: Sequence[Network]
+
+    @property
+    def name(self) -> str:
+        return f"{self.runtime} {self.precision}, batch {self.batch}, {self.streams} at once"
+
+    def probabilities(self, windows: Iterable[np.ndarray]) -> np.ndarray:
+        remaining = iter(windows)
+        batches = iter(lambda: list(itertools.islice(remaining, self.batch)), [])
+        return np.concatenate(list(map_ahead(self._classify, batches, self.streams)))
+
+    def _classify(self, windows: list[np.ndarray]) -> np.ndarray:
+        batch = np.stack(windows + windows[:1] * (self.batch - len(windows)))
+        return softmax(np.mean([member(batch) for member in self.members], axis=0), axis=-1)[: len(windows)]
+
+
+def candidate_peers(model: Model) -> Iterator[Peer]:
+    """Each runtime with all cores on one call, on a batch, and with a call on each core."""
+    for runtime in (_onnx_runtime, _openvino):
+        for batch, streams in dict.fromkeys([(1, 1), (4, 1), (1, usable_cores())]):
+            graphs = [window_graph(model.settings, weights, batch) for weights in model.members]
+            yield runtime(graphs, batch, streams)
+
+
+def read_windows(path: Path, slide_mpp: tuple[float, float], cells: np.ndarray, mpp: float) -> Iterator[np.ndarray]:
+    window_um = WINDOW_CELLS * CELL_UM
+    window_px = round(window_um / mpp)
+    with openslide.OpenSlide(path) as slide:
+        level = slide.get_best_level_for_downsample(1.05 * mpp / max(slide_mpp))
+        size = tuple(round(window_um / side / slide.level_downsamples[level]) for side in slide_mpp)
+
+        def read(cell: np.ndarray) -> np.ndarray:
+            x, y = np.round(((cell[::-1] + 0.5) * CELL_UM - window_um / 2) / slide_mpp).astype(int).tolist()
+            region = np.asarray(slide.read_region((x, y), level, size))
+            rgba = cv2.resize(region, (window_px, window_px), interpolation=cv2.INTER_AREA)
+            # What lies outside the slide is transparent black.
+            return cv2.add(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), cv2.cvtColor(255 - rgba[..., 3], cv2.COLOR_GRAY2RGB))
+
+        yield from map_ahead(read, cells, usable_cores())
+
+
+def _onnx_runtime(graphs: list[bytes], batch: int, streams: int) -> Peer:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = usable_cores() // streams
+    # Spinning threads would take the cores from the readers.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+
+    def load(graph: bytes) -> Network:
+        session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        return lambda windows: session.run(None, {"pixels": windows})[0]
+
+    return Peer("ONNX Runtime", "float32", batch, streams, list(map(load, graphs)))
+
+
+def _openvino(graphs: list[bytes], batch: int, streams: int) -> Peer:
+    # When its telemetry package cannot be imported, OpenVINO uses a stand-in that sends nothing.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    core = openvino.Core()
+    # OpenVINO takes bfloat16 by itself where the processor has it.
+    config = {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_HYPER_THREADING": True}
+    compiled = [core.compile_model(core.read_model(graph), "CPU", config) for graph in graphs]
+    precision = compiled[0].get_property("INFERENCE_PRECISION_HINT").get_type_name()
+
+    def load(network: openvino.CompiledModel) -> Network:
+        return lambda windows: network.create_infer_request().infer(windows)[0]
+
+    name = {"f32": "float32", "bf16": "bfloat16", "f16": "float16"}[precision]
+    return Peer("OpenVINO", name, batch, streams, list(map(load, compiled)))

@@ -1,0 +1,179 @@
+"""Slides per hour from file to grade, beside the fastest per-window peer pipeline.
+
+    python -m benchmarks.throughput --json throughput.json
+
+Needs the `benchmarks` extra. On two cores it takes about ten minutes, nearly all of it the peer's.
+"""
+
+import json
+import multiprocessing
+import statistics
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import numpy as np
+import typer
+
+from benchmarks.machine import describe_machine, peak_memory_gb
+from benchmarks.random_model import random_model
+from gleason_jax.api import run_engine
+from gleason_jax.cli import console
+from gleason_jax.errors import SlideError, UsageError
+from gleason_jax.inference.engine import Engine
+from gleason_jax.models.folder import load_model, save_model
+from gleason_jax.networks.architecture import Architecture
+from gleason_jax.runs.inputs import SlideRequest, collect_requests
+from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.reading import read_squares
+from gleason_jax.slides.synthetic import STANDARD_AREA_MM2, write_synthetic_biopsy
+from gleason_jax.slides.tissue import find_tissue
+from gleason_jax.threads import map_ahead, usable_cores
+from gleason_jax.vocabulary import Precision
+
+_QUICK_AREA_MM2 = 3.0
+_MPP = 1.0
+
+
+@dataclass(frozen=True)
+class Workload:
+    requests: list[SlideRequest]
+    model: Path
+    precision: Precision | None
+    repeats: int
+
+
+def main(
+    slides: Annotated[list[Path] | None, typer.Argument(help="Your slides. Default: generated biopsies.")] = None,
+    json_file: Annotated[Path | None, typer.Option("--json", help="Write every figure here.")] = None,
+    quick: Annotated[bool, typer.Option(help="Generate a 3 mm² core in place of the standard 12 mm².")] = False,
+    count: Annotated[int, typer.Option(min=1, help="How many biopsies to generate.")] = 1,
+    members: Annotated[int, typer.Option(min=1, help="Networks in the ensemble.")] = 1,
+    width: Annotated[float, typer.Option(min=0.01, max=4, help="Width of the Xception.")] = 1.0,
+    model: Annotated[Path | None, typer.Option(help="Time this model in place of a random Xception.")] = None,
+    mpp: Annotated[float | None, typer.Option(help="As for gleason-jax grade.")] = None,
+    precision: Precision | None = None,
+    repeats: Annotated[int, typer.Option(min=1, help="Timed runs of gleason-jax; the median counts.")] = 3,
+    peers: Annotated[bool, typer.Option(help="Also check and time the peers, which run on the CPU.")] = True,
+) -> None:
+    """Measure slides per hour from file to grade."""
+    with console.reporting_errors(), tempfile.TemporaryDirectory() as scratch:
+        area_mm2 = _QUICK_AREA_MM2 if quick else STANDARD_AREA_MM2
+        requests = collect_requests(slides or _generate(Path(scratch), count, area_mm2), mpp)
+        if model is None:
+            model = Path(scratch, "model")
+            _alone(_save_random_model, model, Architecture(width=width), members, requests[0])
+        workload = Workload(requests, model, precision, repeats)
+        result: dict[str, Any] = {"slides": len(requests), "synthetic": not slides}
+        peer = _alone(_measure_peer, workload, 8 if quick else 24) if peers else None
+        result |= _alone(_measure_engine, workload)
+        if peer:
+            result |= {"peer": peer, "ratio_vs_fastest_peer": peer["seconds"] / result["seconds"]}
+        _report(result)
+        if json_file:
+            json_file.parent.mkdir(parents=True, exist_ok=True)
+            json_file.write_text(json.dumps(result, indent=2) + "\n")
+
+
+def _alone(function: Any, *arguments: object) -> Any:
+    """Runs in a fresh process, so that each side has its own peak memory and no threads of the other."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(function, *arguments).result()
+        except SlideError as error:
+            raise UsageError(f"A slide cannot be graded: {error}") from error
+
+
+def _generate(folder: Path, count: int, area_mm2: float) -> list[Path]:
+    paths = [folder / f"synthetic_{seed}.tiff" for seed in range(count)]
+    list(map_ahead(lambda seed: write_synthetic_biopsy(paths[seed], area_mm2, seed), range(count), usable_cores()))
+    return paths
+
+
+def _save_random_model(folder: Path, architecture: Architecture, members: int, request: SlideRequest) -> None:
+    # Calibration is small, and compiling it for an accelerator takes longer than running it here.
+    jax.config.update("jax_platforms", "cpu")
+    with open_slide(request.path, request.fallback_mpp, request.mpp) as slide:
+        cells = find_tissue(slide).cells
+        if not len(cells):
+            raise UsageError(f"{request.path} has no tissue.")
+        pixels = read_squares(slide, _MPP, np.random.default_rng(0).choice(cells, 4)[:, ::-1] * 128 - 192, 512)
+    save_model(random_model(architecture, _MPP, pixels, members), folder)
+
+
+def _measure_peer(workload: Workload, probe_cells: int) -> dict[str, object]:
+    from benchmarks import comparison
+
+    model = load_model(workload.model)
+    reference = comparison.window_reference(model, workload.requests[0])
+    peer, tried = comparison.fastest_peer(model, reference, probe_cells)
+    console.err.print(f"All peers match the window context. Timing the fastest: {peer.name}.")
+    seconds = comparison.time_peer(peer, model, workload.requests)
+    return {
+        "name": peer.name,
+        "seconds": seconds,
+        "slides_per_hour": 3600 * len(workload.requests) / seconds,
+        "tried": tried,
+    }
+
+
+def _measure_engine(workload: Workload) -> dict[str, object]:
+    engine = Engine(load_model(workload.model), "tissue", workload.precision)
+    # The compile time reported is a first run's, whatever the cache holds.
+    jax.config.update("jax_enable_compilation_cache", False)
+    with tempfile.TemporaryDirectory() as scratch:
+        first, *runs = (
+            run_engine(engine, workload.requests, Path(scratch, str(n))) for n in range(1 + workload.repeats)
+        )
+        if ungraded := [result for result in first.slides if result.status != "graded"]:
+            raise UsageError(f"{ungraded[0].slide} is not graded: {ungraded[0].message}")
+        heatmaps = (np.load(Path(scratch, "0", result.heatmap))["probabilities"] for result in first.slides)
+        cells = sum(int(np.isfinite(heatmap[..., 0]).sum()) for heatmap in heatmaps)
+    seconds = statistics.median_high(run.seconds for run in runs)
+    settings = engine.model.settings
+    return {
+        "machine": describe_machine(),
+        "model": {
+            "name": settings.name,
+            "width": settings.architecture.width,
+            "members": len(engine.model.members),
+            "mpp": settings.mpp,
+        },
+        "precision": engine.precision,
+        "cells": cells,
+        "tissue_mm2": sum(result.tissue_mm2 or 0 for result in first.slides),
+        "seconds": seconds,
+        "all_seconds": [run.seconds for run in runs],
+        "slides_per_hour": 3600 * len(first.slides) / seconds,
+        "stage_seconds": next(run.stage_seconds for run in runs if run.seconds == seconds),
+        "compile_seconds": first.compile_seconds,
+        "peak_memory_gb": peak_memory_gb(),
+        "peak_device_memory_gb": (engine.device.memory_stats() or {}).get("peak_bytes_in_use", 0) / 1e9,
+    }
+
+
+def _report(result: dict[str, Any]) -> None:
+    show = console.out.print
+    for topic in ("machine", "model"):
+        show(f"{topic.title()}: " + ", ".join(f"{name} {value}" for name, value in result[topic].items()))
+    kind = "synthetic" if result["synthetic"] else "given"
+    show(f"Slides: {result['slides']} {kind}, {result['tissue_mm2']:.1f} mm² of tissue, {result['cells']:,} cells")
+    show(
+        f"gleason-jax, {result['precision']}: {result['slides_per_hour']:,.0f} slides an hour ({result['seconds']:.2f} s)"
+    )
+    show("  stages, which overlap: " + ", ".join(f"{name} {s:.2f} s" for name, s in result["stage_seconds"].items()))
+    show(f"  compiling, not counted: {result['compile_seconds']:.1f} s; peak memory: {result['peak_memory_gb']:.2f} GB")
+    if peer := result.get("peer"):
+        show(f"Fastest peer, {peer['name']}: {peer['slides_per_hour']:,.1f} slides an hour ({peer['seconds']:.1f} s)")
+        for tried in peer["tried"]:
+            show(f"  on a sample, {tried['peer']}: {tried['ms_per_cell']:.0f} ms a cell")
+        show(
+            f"Ratio: {result['ratio_vs_fastest_peer']:.1f} times. The peer runs the window context, and we run tissue."
+        )
+
+
+if __name__ == "__main__":
+    typer.run(main)

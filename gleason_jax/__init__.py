@@ -1,0 +1,29 @@
+"""Fast Gleason grading of prostate biopsies. Research software, not a medical device."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that importing the package, and `--help`, do not import JAX.
+_EXPORTS = {
+    "Grader": "api",
+    "Grading": "grading.grade",
+    "Run": "api",
+    "SlideResult": "runs.results",
+    "UsageError": "errors",
+    "grade": "api",
+}
+__all__ = ["Grader", "Grading", "Run", "SlideResult", "UsageError", "grade"]
+
+if TYPE_CHECKING:
+    from gleason_jax.api import Grader, Run, grade
+    from gleason_jax.errors import UsageError
+    from gleason_jax.grading.grade import Grading
+    from gleason_jax.runs.results import SlideResult
+
+
+def __getattr__(name: str) -> object:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)

@@ -1,0 +1,3 @@
+from gleason_jax.cli.main import app
+
+app(prog_name="gleason-jax")

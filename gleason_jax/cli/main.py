@@ -1,0 +1,31 @@
+"""The `gleason-jax` command."""
+
+from typing import Annotated
+
+import typer
+
+from gleason_jax import __version__
+from gleason_jax.cli import grade
+from gleason_jax.vocabulary import NOT_A_DEVICE
+
+app = typer.Typer(
+    help=f"Grade prostate biopsies. {NOT_A_DEVICE}",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command()(grade.grade)
+app.command()(grade.demo)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass

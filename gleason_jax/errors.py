@@ -1,0 +1,27 @@
+"""Errors whose message is written for the user."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
+
+class UsageError(ValueError):
+    """An argument, table or model folder is wrong, so the run cannot start."""
+
+
+class SlideError(Exception):
+    """One slide cannot be graded. The others can."""
+
+
+class DamagedSlideError(SlideError):
+    def __str__(self) -> str:
+        return f"The file is damaged: {super().__str__().rstrip('.')}."
+
+
+def describe_validation(error: "ValidationError") -> str:
+    """Such as "mpp: Input should be a valid number", without pydantic's links and type codes."""
+    return "; ".join(
+        ": ".join(filter(None, (".".join(map(str, found["loc"])), found["msg"].removeprefix("Value error, "))))
+        for found in error.errors()
+    )

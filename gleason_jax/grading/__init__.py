@@ -1,0 +1,1 @@
+"""From cell probabilities to a Grade Group. Nothing here imports JAX."""

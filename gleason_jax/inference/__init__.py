@@ -1,0 +1,1 @@
+"""From the pixels of tissue cells to class probabilities."""

@@ -1,0 +1,67 @@
+"""What suits a device: precision, batch shapes, and where compiled code is kept."""
+
+import functools
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+
+from gleason_jax.vocabulary import Precision
+
+
+@dataclass(frozen=True)
+class Limits:
+    """How work is cut up for a device. No field changes the result."""
+
+    # For the activations of one batch.
+    memory_bytes: int
+    # Activation pixels that go through a stage together; `None` for the whole batch.
+    group_px: int | None
+    # Small slides share a batch up to this many cells.
+    shared_cells: int
+    # Batch sizes to compile for each doubling of the cell count.
+    buckets_per_doubling: int
+    smallest_bucket: int
+    windows_at_once: int
+
+    def bucket(self, cells: int) -> int:
+        """With four buckets a doubling, 814 cells are padded to 896."""
+        step = max(self.smallest_bucket, (1 << (cells - 1).bit_length()) // (2 * self.buckets_per_doubling))
+        return -(-cells // step) * step
+
+
+def device_limits(device: jax.Device) -> Limits:
+    if device.platform == "cpu":
+        # Groups stay in cache, and padded groups are skipped, so few buckets are needed.
+        return Limits(1_900_000_000, 1024, 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4)
+    memory = (device.memory_stats() or {}).get("bytes_limit", 8_000_000_000)
+    return Limits(memory // 3, None, 2048, buckets_per_doubling=4, smallest_bucket=128, windows_at_once=64)
+
+
+def fastest_precision(device: jax.Device) -> Precision:
+    """bfloat16 where the hardware has it and XLA uses that. Decided by rule, so that runs repeat."""
+    if device.platform == "cpu":
+        is_native = "avx512_bf16" in _cpu_features() and jax.__version_info__ >= (0, 12)
+    else:
+        is_native = float(getattr(device, "compute_capability", "8.0")) >= 8
+    return "bfloat16" if is_native else "float32"
+
+
+def enable_compilation_cache() -> None:
+    """Keeps compiled networks between runs, unless the user has chosen a cache for JAX."""
+    if jax.config.values["jax_compilation_cache_dir"]:
+        return
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    # Cluster nodes share a home folder but not an instruction set.
+    processor = hashlib.sha256(" ".join(_cpu_features()).encode()).hexdigest()[:8]
+    jax.config.update("jax_compilation_cache_dir", str(root / "gleason-jax" / processor))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+@functools.cache
+def _cpu_features() -> list[str]:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    return next((line.split() for line in lines if line.startswith(("flags", "Features"))), [])

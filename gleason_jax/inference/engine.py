@@ -1,0 +1,130 @@
+"""The compiled engine: an ensemble, a context and a precision, ready to run on chunks."""
+
+import threading
+import time
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import softmax
+
+import gleason_kernels
+from gleason_jax.inference.blocks import block_logits, neighbor_radius
+from gleason_jax.inference.devices import Limits, device_limits, enable_compilation_cache, fastest_precision
+from gleason_jax.inference.plan import Chunk, neighbor_table, plan_chunks
+from gleason_jax.models.model import Model
+from gleason_jax.networks.architecture import STRIDE
+from gleason_jax.networks.forward import Reach, ReachOperations, forward
+from gleason_jax.networks.weights import Weights, fold_batch_norm
+from gleason_jax.vocabulary import WINDOW_CELLS, Context, Precision
+
+_MAX_CHUNK_CELLS = 8192
+_WINDOW_CHUNK_CELLS = 512
+_WINDOW_REACH = WINDOW_CELLS // 2
+
+_cut_windows = jax.jit(gleason_kernels.with_border, static_argnums=(2, 3))
+
+
+class Engine:
+    """`context` and `precision` default to the model's and the device's own."""
+
+    def __init__(
+        self,
+        model: Model,
+        context: Context | None = None,
+        precision: Precision | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        enable_compilation_cache()
+        self.model = model
+        self.device = jax.local_devices()[0]
+        self.context = context or model.settings.context
+        self.precision = precision or fastest_precision(self.device)
+        self.limits = limits or device_limits(self.device)
+        # Includes tracing, and loading from the compilation cache.
+        self.compile_seconds = 0.0
+        self._architecture = model.settings.architecture
+        self._cell_px = model.settings.cell_px
+        self._members = [self._on_device(weights) for weights in model.members]
+        self._compiled: dict[int, jax.stages.Compiled] = {}
+        self._launching = threading.Lock()
+
+    def plan(self, mask: np.ndarray) -> list[Chunk]:
+        if self.context == "window":
+            return plan_chunks(mask, _WINDOW_REACH, _WINDOW_CHUNK_CELLS, sees_glass=True)
+        field = forward(ReachOperations(), self._architecture.modules, Reach())
+        reach = -(-max(field.before, field.after) // self._cell_px)
+        # Below this size a chunk would be almost all overlap.
+        return plan_chunks(mask, reach, max(self._capacity(), (3 * reach) ** 2))
+
+    @property
+    def shared_cells(self) -> int:
+        """Up to this many cells, chunks gain from sharing a call of `probabilities`."""
+        return 0 if self.context == "window" else min(self.limits.shared_cells, self._capacity())
+
+    def probabilities(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """For each chunk and its uint8 `[cells, s, s, 3]` pixels, float32 `[graded, classes]`."""
+        if self.context == "window":
+            logits = list(map(self._window_logits, chunks, pixels))
+        else:
+            logits = self._tissue_logits(chunks, pixels)
+        # The members' geometric mean, renormalized, is the softmax of their mean logits.
+        return [softmax(maps.mean((0, 2, 3)), axis=-1) for maps in logits]
+
+    def _tissue_logits(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
+        radius = neighbor_radius(self._architecture, self._cell_px)
+        *starts, count = np.cumsum([0, *map(len, pixels)]).tolist()
+        tables = [neighbor_table(chunk.cells, radius) for chunk in chunks]
+        tables = [np.where(t == gleason_kernels.ABSENT, t, t + start) for t, start in zip(tables, starts, strict=True)]
+        bucket = self.limits.bucket(count)
+        logits = self._run(_stacked(pixels, bucket, 0), _stacked(tables, bucket, gleason_kernels.ABSENT), count)
+        return [logits[:, start : start + chunk.graded] for chunk, start in zip(chunks, starts, strict=True)]
+
+    def _window_logits(self, chunk: Chunk, pixels: np.ndarray) -> np.ndarray:
+        # A window is a large block that has no neighbors.
+        at_once = self.limits.windows_at_once
+        alone = np.full((at_once, 3, 3), gleason_kernels.ABSENT, np.int32)
+        alone[:, 1, 1] = np.arange(at_once)
+        margin_px = (WINDOW_CELLS - 1) * self._cell_px // 2
+        center = slice(margin_px // STRIDE, (margin_px + self._cell_px) // STRIDE)
+        table = neighbor_table(chunk.cells, _WINDOW_REACH)[: chunk.graded]
+        cells = jax.device_put(_stacked([pixels], _WINDOW_CHUNK_CELLS, 0), self.device)
+        parts = []
+        for start in range(0, chunk.graded, at_once):
+            some = table[start : start + at_once]
+            windows = _cut_windows(cells, _stacked([some], at_once, gleason_kernels.ABSENT), margin_px, margin_px)
+            parts.append(self._run(windows, alone, len(some))[:, : len(some), center, center])
+        return np.concatenate(parts, axis=1)
+
+    def _run(self, pixels: np.ndarray | jax.Array, neighbors: np.ndarray, count: int) -> np.ndarray:
+        """Logits `[members, blocks, h, w, classes]`. All members share the input and one compilation."""
+        inputs = jax.device_put((pixels, neighbors, np.int32(count)), self.device)
+        with self._launching:
+            if len(pixels) not in self._compiled:
+                started = time.perf_counter()
+                self._compiled[len(pixels)] = block_logits.lower(
+                    self._members[0], *inputs, architecture=self._architecture, group_px=self.limits.group_px
+                ).compile()
+                self.compile_seconds += time.perf_counter() - started
+            launched = [self._compiled[len(pixels)](member, *inputs) for member in self._members]
+        return np.stack(jax.device_get(launched))
+
+    def _on_device(self, weights: Weights) -> dict[str, dict[str, jax.Array]]:
+        folded = fold_batch_norm(self._architecture, weights)
+        for arrays in folded.values():
+            arrays["kernel"] = arrays["kernel"].astype(jnp.dtype(self.precision))
+        return jax.device_put(folded, self.device)
+
+    def _capacity(self) -> int:
+        """The largest power of two of cells whose activations fit the memory limit."""
+        first_entry = self._architecture.modules[1].layers[-1]
+        stored = (self._cell_px // 4) ** 2 * first_entry.outputs * jnp.dtype(self.precision).itemsize
+        # Measured peaks, in multiples of what the first stage stores.
+        cell_bytes = stored * (1.6 if self.limits.group_px else 11) + 3 * self._cell_px**2
+        return min(_MAX_CHUNK_CELLS, 1 << max(0, int(self.limits.memory_bytes / cell_bytes).bit_length() - 1))
+
+
+def _stacked(arrays: Sequence[np.ndarray], length: int, fill: int) -> np.ndarray:
+    missing = (length - sum(map(len, arrays)), *arrays[0].shape[1:])
+    return np.concatenate([*arrays, np.broadcast_to(np.array(fill, arrays[0].dtype), missing)])

@@ -1,0 +1,53 @@
+"""Cutting a slide's tissue cells into chunks, and telling each cell its neighbors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from gleason_kernels import ABSENT
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """(row, column) of the cells whose pixels are needed. The first `graded` get a result."""
+
+    cells: np.ndarray
+    graded: int
+
+
+def plan_chunks(mask: np.ndarray, reach: int, capacity: int, sees_glass: bool = False) -> list[Chunk]:
+    """Chunks that grade each cell of `mask` once and also hold every cell within `reach` of those.
+
+    Cells outside the mask are held only if the network `sees_glass`. A chunk has at most `capacity`
+    cells, unless one cell's surroundings are more than that.
+    """
+    padded = np.pad(mask, reach)
+
+    def split(core: np.ndarray) -> Iterator[Chunk]:
+        if len(core) <= capacity:
+            corner = core.min(0)
+            is_core = np.zeros(np.ptp(core, axis=0) + 1 + 2 * reach, bool)
+            is_core[tuple((core - corner + reach).T)] = True
+            around = ndimage.maximum_filter(is_core, 2 * reach + 1) & ~is_core
+            if not sees_glass:
+                around &= padded[corner[0] :, corner[1] :][: len(around), : around.shape[1]]
+            if len(core) + around.sum() <= capacity or len(core) == 1:
+                yield Chunk(np.concatenate([core, np.argwhere(around) + corner - reach]), len(core))
+                return
+        # Halving the longer side keeps the cut, and so the overlap, short.
+        ordered = core[np.argsort(core[:, np.ptp(core, axis=0).argmax()], kind="stable")]
+        for half in np.array_split(ordered, 2):
+            yield from split(half)
+
+    return list(split(np.argwhere(mask))) if mask.any() else []
+
+
+def neighbor_table(cells: np.ndarray, radius: int) -> np.ndarray:
+    """int32 `[n, 2 radius + 1, 2 radius + 1]`: indices into `cells` of the cells around each."""
+    rows, columns = (cells - cells.min(0)).T
+    span = 2 * radius + 1
+    grid = np.full((rows.max() + span, columns.max() + span), ABSENT, np.int32)
+    grid[rows + radius, columns + radius] = np.arange(len(cells))
+    return np.lib.stride_tricks.sliding_window_view(grid, (span, span))[rows, columns]

@@ -1,0 +1,1 @@
+"""The model folder, and the starter model that ships in the package."""

@@ -1,0 +1,82 @@
+"""A model in memory."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
+
+from gleason_jax.grading.svm import Svm
+from gleason_jax.grading.thresholds import Thresholds
+from gleason_jax.networks.architecture import Architecture
+from gleason_jax.networks.weights import Weights, weight_shapes
+from gleason_jax.vocabulary import CELL_UM, CLASSES, Context
+
+FORMAT_VERSION = 1
+# At these sizes a cell, and its place in the window, fall on whole pixels of the stride-32 map.
+PIXEL_SIZES = (0.5, 1.0, 2.0)
+
+
+class ModelSettings(BaseModel):
+    """The contents of `model.json`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    architecture: Architecture
+    mpp: float
+    classes: tuple[str, ...] = CLASSES
+    icc_profile: Literal["ignored"] = "ignored"
+    context: Context = "tissue"
+    thresholds: Thresholds = Thresholds()
+    # False for the random weights of tests and benchmarks, which `grade` refuses.
+    trained: bool
+    # One line that every run shows.
+    notice: str = ""
+    licence: str = ""
+    provenance: dict[str, JsonValue] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.mpp not in PIXEL_SIZES:
+            raise ValueError(f"mpp is {self.mpp}; it must be one of {PIXEL_SIZES}")
+        if self.classes != CLASSES or self.architecture.classes != len(CLASSES):
+            raise ValueError(f"the classes must be {', '.join(CLASSES)}")
+        return self
+
+    @property
+    def cell_px(self) -> int:
+        return round(CELL_UM / self.mpp)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """An ensemble of networks of one architecture, and optionally a second stage."""
+
+    settings: ModelSettings
+    members: tuple[Weights, ...]
+    svm: Svm | None = None
+
+    def __post_init__(self) -> None:
+        if not self.members:
+            raise ValueError("A model needs at least one member.")
+        expected = weight_shapes(self.settings.architecture)
+        for number, weights in enumerate(self.members, start=1):
+            for name in sorted(expected.keys() | weights.keys()):
+                if name not in weights or weights[name].shape != expected.get(name):
+                    raise ValueError(f"Member {number} does not fit the architecture at {name}.")
+                if not np.isfinite(weights[name]).all():
+                    raise ValueError(f"Member {number} has values that are not finite in {name}.")
+
+    @functools.cached_property
+    def label(self) -> str:
+        """The name, and a hash of everything that decides a grade, such as `starter@1a2b3c4d`."""
+        described = {"name", "notice", "licence", "provenance"}
+        digest = hashlib.sha256(self.settings.model_dump_json(exclude=described).encode())
+        for arrays in (*self.members, vars(self.svm) if self.svm else {}):
+            for name in sorted(arrays):
+                digest.update(np.ascontiguousarray(arrays[name]).data)
+        return f"{self.settings.name}@{digest.hexdigest()[:8]}"

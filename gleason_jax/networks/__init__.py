@@ -1,0 +1,1 @@
+"""The Xception family: its description, its forward pass and its Flax module."""

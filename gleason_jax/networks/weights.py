@@ -1,0 +1,41 @@
+"""A network's weights as named NumPy arrays: what a model folder stores and the engine takes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gleason_jax.networks.architecture import Architecture, Layer
+
+Weights = Mapping[str, np.ndarray]
+
+NORM_EPSILON = 1e-3
+NORM_ARRAYS = ("scale", "bias", "mean", "var")
+
+
+def layer_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
+    size = 1 if layer.separable else layer.kernel
+    shapes: dict[str, tuple[int, ...]] = {"kernel": (size, size, layer.inputs, layer.outputs)}
+    if layer.separable:
+        shapes["depthwise"] = (layer.kernel, layer.kernel, layer.inputs)
+    per_channel = [f"norm.{name}" for name in NORM_ARRAYS] if layer.normalized else ["bias"]
+    return shapes | dict.fromkeys(per_channel, (layer.outputs,))
+
+
+def weight_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:
+    """Every array's name and shape, such as `entry1_2.depthwise`: (3, 3, 128)."""
+    return {
+        f"{layer.name}.{name}": shape for layer in architecture.layers for name, shape in layer_shapes(layer).items()
+    }
+
+
+def fold_batch_norm(architecture: Architecture, weights: Weights) -> dict[str, dict[str, np.ndarray]]:
+    """For each layer, a float32 `kernel` and `bias` that include its batch norm, and its `depthwise`."""
+    folded = {}
+    for layer in architecture.layers:
+        arrays = {name: weights[f"{layer.name}.{name}"].astype(np.float32) for name in layer_shapes(layer)}
+        if layer.normalized:
+            scale, bias, mean, variance = (arrays.pop(f"norm.{name}") for name in NORM_ARRAYS)
+            gain = scale / np.sqrt(variance + NORM_EPSILON)
+            arrays |= {"kernel": arrays["kernel"] * gain, "bias": bias - mean * gain}
+        folded[layer.name] = arrays
+    return folded

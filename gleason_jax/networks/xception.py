@@ -1,0 +1,101 @@
+"""The Xception family as a Flax NNX module: what is trained, and what the engine must equal."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.typing import DTypeLike
+
+import gleason_kernels
+from gleason_jax.networks.architecture import STRIDE, Architecture, Layer
+from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward, padding
+from gleason_jax.networks.weights import NORM_EPSILON, Weights, layer_shapes
+
+
+class Xception(nnx.Module):
+    """Maps RGB pixels `[n, h, w, 3]` in 0..255 to logits `[n, h / 32, w / 32, classes]`."""
+
+    def __init__(self, architecture: Architecture, seed: int = 0, dtype: DTypeLike = jnp.float32) -> None:
+        self.architecture = architecture
+        self.dtype = dtype
+        generator = np.random.default_rng(seed)
+        self.layers = nnx.Dict({layer.name: _Parameters(layer, generator, dtype) for layer in architecture.layers})
+
+    def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
+        """`tissue` is `[n, rows, columns]` booleans on a grid of cells; outside it activations are zero."""
+        if pixels.shape[1] % STRIDE or pixels.shape[2] % STRIDE:
+            raise ValueError(f"Height and width must be multiples of {STRIDE}, not {pixels.shape[1:3]}.")
+        operations = _DenseOperations(self, tissue)
+        x = operations.masked((WHITE - pixels.astype(self.dtype)) * INPUT_SCALE)
+        return forward(operations, self.architecture.modules, x)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(variable[...]) for name, variable in self._variables().items()}
+
+    def load_weights(self, weights: Weights) -> None:
+        for name, variable in self._variables().items():
+            variable[...] = jnp.asarray(weights[name], variable.dtype)
+
+    def _variables(self) -> dict[str, nnx.Variable]:
+        found = nnx.iter_graph(self.layers)
+        return {".".join(map(str, path)): node for path, node in found if isinstance(node, nnx.Variable)}
+
+
+class _Parameters(nnx.Module):
+    def __init__(self, layer: Layer, generator: np.random.Generator, dtype: DTypeLike) -> None:
+        shapes = layer_shapes(layer)
+        stored = jnp.promote_types(dtype, jnp.float32)
+
+        def normal(name: str) -> nnx.Param:
+            # Drawn with NumPy because JAX would compile a generator for every shape.
+            shape = shapes[name]
+            return nnx.Param(jnp.asarray(generator.normal(0, np.prod(shape[:-1]) ** -0.5, shape).astype(stored)))
+
+        self.kernel = normal("kernel")
+        if layer.separable:
+            self.depthwise = normal("depthwise")
+        if layer.normalized:
+            self.norm = nnx.BatchNorm(
+                layer.outputs, momentum=0.99, epsilon=NORM_EPSILON, dtype=dtype, param_dtype=stored, rngs=nnx.Rngs(0)
+            )
+        else:
+            self.bias = nnx.Param(jnp.zeros(layer.outputs, stored))
+
+
+class _DenseOperations(LayerSteps[jax.Array]):
+    def __init__(self, network: Xception, tissue: jax.Array | None) -> None:
+        self.layers = network.layers
+        self.tissue = tissue
+
+    def mask_for(self, x: jax.Array) -> jax.Array | None:
+        if self.tissue is None:
+            return None
+        _, rows, columns = self.tissue.shape
+        return self.tissue.repeat(x.shape[1] // rows, 1).repeat(x.shape[2] // columns, 2)[..., None]
+
+    def masked(self, x: jax.Array) -> jax.Array:
+        mask = self.mask_for(x)
+        return x if mask is None else jnp.where(mask, x, 0)
+
+    def relu(self, x: jax.Array) -> jax.Array:
+        return jax.nn.relu(x)
+
+    def depthwise(self, x: jax.Array, layer: Layer) -> jax.Array:
+        return gleason_kernels.depthwise(_padded(x, padding(layer.kernel, 1)), self.layers[layer.name].depthwise[...])
+
+    def convolve(self, x: jax.Array, layer: Layer, size: int) -> jax.Array:
+        parameters = self.layers[layer.name]
+        x = _padded(x, padding(size, layer.stride))
+        x = gleason_kernels.convolve(x, parameters.kernel[...].astype(x.dtype), layer.stride)
+        x = parameters.norm(x, mask=self.mask_for(x)) if layer.normalized else x + parameters.bias[...]
+        return self.masked(x)
+
+    def pool(self, x: jax.Array) -> jax.Array:
+        return self.masked(gleason_kernels.max_pool(_padded(x, POOL_PADDING)))
+
+    def add(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        return x + y
+
+
+def _padded(x: jax.Array, pads: tuple[int, int]) -> jax.Array:
+    return jnp.pad(x, ((0, 0), pads, pads, (0, 0)))

@@ -1,0 +1,146 @@
+"""The levels of a TIFF slide: Aperio, Philips, OME or generic."""
+
+import functools
+import math
+import re
+import struct
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
+
+from gleason_jax.errors import DamagedSlideError, SlideError
+from gleason_jax.slides import tiles
+from gleason_jax.slides.pixel_size import Mpp, stated_mpp
+from gleason_jax.slides.slide import Level, Pair, check_dimensions
+
+_NOT_A_LEVEL = re.compile(r"^(label|macro|thumbnail|overview)\b", re.IGNORECASE | re.MULTILINE)
+_ALPHA = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
+
+
+def tiff_levels(tiff: tifffile.TiffFile) -> tuple[tuple[Level, ...], Mpp | None]:
+    _check_page_chain(tiff)
+    # These store overlapping tiles or several scans, which a plain reading would garble.
+    for vendor, found in (("Hamamatsu", tiff.is_ndpi), ("Ventana", tiff.is_bif), ("Leica SCN", tiff.is_scn)):
+        if found:
+            raise SlideError(f"{vendor} slides are not supported. Convert the slide to a pyramidal TIFF.")
+    series = max(tiff.series, key=lambda found: found.keyframe.imagewidth * found.keyframe.imagelength)
+    base = series.keyframe
+    check_dimensions(_size(base), _tile_size(base))
+    _check_color(base)
+    _check_single_image(tiff, series)
+    # A label can have a level's proportions, but it is not tiled where the levels are.
+    smaller = [level.keyframe for level in series.levels[1:]]
+    pages = [base, *(p for p in smaller if p.is_tiled == base.is_tiled and not _NOT_A_LEVEL.search(p.description))]
+    tiff.filehandle.set_lock(True)
+    levels = []
+    for page in pages:
+        check_dimensions(_size(page), _tile_size(page))
+        _check_tile_table(page)
+        reader = functools.partial(_read_tile, page)
+        levels.append(Level(_size(page), _tile_size(page), _downsample(base, page), reader))
+    return tuple(levels), stated_mpp(tiff, base)
+
+
+def _size(page: tifffile.TiffPage) -> Pair:
+    return page.imagewidth, page.imagelength
+
+
+def _tile_size(page: tifffile.TiffPage) -> Pair:
+    return (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
+
+
+def _grid(page: tifffile.TiffPage) -> tuple[int, int, int]:
+    """Planes, rows and columns of tiles."""
+    (width, height), (tile_width, tile_height) = _size(page), _tile_size(page)
+    planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
+    return planes, -(-height // tile_height), -(-width // tile_width)
+
+
+def _downsample(base: tifffile.TiffPage, page: tifffile.TiffPage) -> tuple[float, float]:
+    """Level sizes are rounded, or padded to whole tiles, so their plain ratio misplaces far pixels."""
+    axes = list(zip(_size(base), _size(page), _tile_size(page), strict=True))
+    ratios = [full / size for full, size, _ in axes]
+    whole = round(max(ratios))
+    if all(abs(full / whole - size) <= 1 for full, size, _ in axes):
+        return whole, whole
+    power = 2 ** math.ceil(math.log2(max(ratios)) - 1e-3)
+    if all(size == math.ceil(full // power / tile) * tile for full, size, tile in axes):
+        return power, power
+    return ratios[0], ratios[1]
+
+
+def _check_page_chain(tiff: tifffile.TiffFile) -> None:
+    # tifffile stops quietly at a page that lies past the end of a cut-off file.
+    if not tiff.pages:
+        raise DamagedSlideError("it is cut off before its first image")
+    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    (following,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
+    if following >= tiff.filehandle.size:
+        raise DamagedSlideError("it is cut off before its last image")
+
+
+def _check_tile_table(page: tifffile.TiffPage) -> None:
+    if not len(page.dataoffsets) == len(page.databytecounts) == math.prod(_grid(page)):
+        raise DamagedSlideError("its table of tiles does not match the image's size")
+    if np.add(page.dataoffsets, page.databytecounts).max() > page.parent.filehandle.size:
+        raise DamagedSlideError("it is cut off in the middle of its tiles")
+
+
+def _check_color(page: tifffile.TiffPage) -> None:
+    if page.samplesperpixel not in (3, 4) or page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR):
+        raise SlideError("The slide is not a brightfield color image: its pixels are not stored as RGB.")
+    if page.dtype not in (np.uint8, np.uint16):
+        raise SlideError(f"Samples of type {page.dtype} are not supported; they must have 8 to 16 bits.")
+    if page.photometric == PHOTOMETRIC.YCBCR and not _is_picture_codec(page):
+        raise SlideError("YCbCr pixels are supported only with JPEG or JPEG 2000 compression.")
+
+
+def _check_single_image(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> None:
+    # Grading one of several scans would pass for the grade of all.
+    scans = [s for s in tiff.series if len(s.levels) > 1] if tiff.is_ome else []
+    count = max(len(scans), len(series.pages))
+    if count > 1:
+        raise SlideError(f"The file holds {count} scans or focal planes. Export each as a slide of its own.")
+
+
+def _is_picture_codec(page: tifffile.TiffPage) -> bool:
+    return page.compression in tifffile.TIFF.IMAGE_COMPRESSIONS
+
+
+def _read_tile(page: tifffile.TiffPage, column: int, row: int, reduction: Pair) -> np.ndarray | None:
+    planes, rows, columns = _grid(page)
+    indices = [(plane * rows + row) * columns + column for plane in range(planes)]
+    if not all(page.databytecounts[index] and page.dataoffsets[index] for index in indices):
+        return None
+    try:
+        pixels = _decode(page, indices, reduction)
+    except ImportError:
+        raise
+    except Exception as error:  # Every codec has error types of its own.
+        raise DamagedSlideError(f"the tile in column {column}, row {row} cannot be decoded ({error})") from error
+    return tiles.black_fill_as_glass(pixels)
+
+
+def _decode(page: tifffile.TiffPage, indices: list[int], reduction: Pair) -> np.ndarray:
+    segments = [_read_segment(page, index) for index in indices]
+    is_rgb = page.photometric == PHOTOMETRIC.RGB
+    if page.compression == COMPRESSION.JPEG and (len(segments), page.samplesperpixel, page.bitspersample) == (1, 3, 8):
+        return tiles.decode_jpeg(segments[0], page.jpegtables, is_rgb, _tile_size(page), reduction)
+    planes = [
+        page.decode(data, index, jpegtables=page.jpegtables)[0] for data, index in zip(segments, indices, strict=True)
+    ]
+    samples = np.concatenate(planes, axis=-1)[0]
+    alpha = _ALPHA.get(page.extrasamples[0]) if page.extrasamples else None
+    pixels = tiles.as_rgb8(samples, page.bitspersample, alpha)
+    # Bio-Formats writes plain RGB under Aperio's code for YCbCr.
+    if page.compression == COMPRESSION.APERIO_JP2000_YCBC and page.parent.is_svs:
+        pixels = tiles.ycbcr_to_rgb(pixels)
+    return tiles.shrink(pixels, reduction)
+
+
+def _read_segment(page: tifffile.TiffPage, index: int) -> bytes:
+    file = page.parent.filehandle
+    with file.lock:
+        file.seek(page.dataoffsets[index])
+        return file.read(page.databytecounts[index])
