@@ -4,11 +4,13 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.peers import Peer, candidate_peers, read_windows
 from gleason_jax.grading.grade import grade_cells
 from gleason_jax.inference.engine import Engine
+from gleason_jax.inference.plan import neighbor_table
 from gleason_jax.models.model import Model
 from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.slides.formats import open_slide
@@ -16,11 +18,14 @@ from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.tissue import find_tissue
 from gleason_jax.threads import usable_cores
 from gleason_jax.vocabulary import WINDOW_CELLS
+from gleason_kernels.reference import with_border
 
 # On the same pixels only rounding differs.
 _SAME_PIXELS = {"float32": 1e-3, "bfloat16": 0.03, "float16": 0.03}
-# From the file, the peer also rounds each window's corner and resamples with another filter.
-_FROM_FILE = 0.05
+# From the file, the peer also rounds each window's corner and resamples with another filter, and a
+# random network is sensitive to sharpness. So its pixels are held to ours too, in levels of 255.
+_FROM_FILE = 0.15
+_MEAN_PIXEL_ERROR = 6
 _CHECKED_CELLS = 8
 
 
@@ -46,25 +51,29 @@ def window_reference(model: Model, request: SlideRequest) -> Reference:
         mask = np.zeros_like(tissue.mask)
         mask[tuple(tissue.cells[np.linspace(0, tissue.mask.sum() - 1, _CHECKED_CELLS).astype(int)].T)] = True
         (chunk,) = engine.plan(mask)
-        (probabilities,) = engine.probabilities(
-            [chunk], [read_squares(slide, mpp, chunk.cells[:, ::-1] * cell_px, cell_px)]
-        )
-        cells = chunk.cells[: chunk.graded]
-        corners_px = cells[:, ::-1] * cell_px - (WINDOW_CELLS - 1) * cell_px // 2
-        return Reference(
-            request, slide.mpp, cells, read_squares(slide, mpp, corners_px, WINDOW_CELLS * cell_px), probabilities
-        )
+        pixels = read_squares(slide, mpp, chunk.cells[:, ::-1] * cell_px, cell_px)
+    (probabilities,) = engine.probabilities([chunk], [pixels])
+    margin_px = (WINDOW_CELLS - 1) * cell_px // 2
+    table = neighbor_table(chunk.cells, WINDOW_CELLS // 2)[: chunk.graded]
+    windows = np.asarray(with_border(jnp.asarray(pixels), jnp.asarray(table), margin_px, margin_px))
+    return Reference(request, slide.mpp, chunk.cells[: chunk.graded], windows, probabilities)
 
 
 def check_peer(peer: Peer, reference: Reference, mpp: float) -> dict[str, float]:
     """The largest differences in probability, beside how much the cells differ from each other."""
-    own_windows = read_windows(reference.request.path, reference.slide_mpp, reference.cells, mpp)
+    own_windows = np.stack(list(read_windows(reference.request.path, reference.slide_mpp, reference.cells, mpp)))
     found = {
         "same_pixels": float(np.abs(peer.probabilities(reference.windows) - reference.probabilities).max()),
         "from_file": float(np.abs(peer.probabilities(own_windows) - reference.probabilities).max()),
+        "mean_pixel_error": float(np.abs(own_windows.astype(np.int16) - reference.windows).mean()),
         "between_cells": float(np.ptp(reference.probabilities, axis=0).max()),
     }
-    if not (found["same_pixels"] <= _SAME_PIXELS[peer.precision] and found["from_file"] <= _FROM_FILE):
+    limits = {
+        "same_pixels": _SAME_PIXELS[peer.precision],
+        "from_file": _FROM_FILE,
+        "mean_pixel_error": _MEAN_PIXEL_ERROR,
+    }
+    if not all(found[name] <= limit for name, limit in limits.items()):
         raise MismatchError(f"{peer.name} does not match the window context: {found}")
     return found
 

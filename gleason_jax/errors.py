@@ -10,6 +10,10 @@ class UsageError(ValueError):
     """An argument, table or model folder is wrong, so the run cannot start."""
 
 
+class TrainingError(Exception):
+    """Training cannot go on. What it has saved is kept."""
+
+
 class SlideError(Exception):
     """One slide cannot be graded. The others can."""
 

@@ -1,9 +1,23 @@
-"""Writing files so that a reader never sees half of one."""
+"""Telling files apart, and writing them so that a reader never sees half of one."""
 
+import hashlib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_SAMPLE_BYTES = 1 << 16
+
+
+def fingerprint(path: Path) -> str:
+    """A hash of a file's size and of 16 samples spread over it: the same for a renamed copy, and quick for a slide."""
+    size = path.stat().st_size
+    digest = hashlib.sha256(str(size).encode())
+    with path.open("rb") as file:
+        for offset in (*range(0, size, max(size // 16, _SAMPLE_BYTES)), max(size - _SAMPLE_BYTES, 0)):
+            file.seek(offset)
+            digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:16]
 
 
 @contextmanager

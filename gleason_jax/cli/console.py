@@ -1,14 +1,24 @@
 """What every command shares: the consoles, the progress bar and the exit statuses."""
 
 import logging
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TaskID,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
-from gleason_jax.errors import UsageError
+from gleason_jax.errors import TrainingError, UsageError
 
 # Without markup, a file named "[red]" stays text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -20,9 +30,29 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def progress_bar() -> Progress:
+def _progress_bar() -> Progress:
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
-    return Progress(SpinnerColumn(), "{task.description}", *columns, console=err)
+    return Progress(SpinnerColumn(), "{task.description}", *columns, console=err, speed_estimate_period=300)
+
+
+@contextmanager
+def task_progress() -> Iterator[Callable[[str, float, int], None]]:
+    """A bar for each named task. A log file, which cannot show bars, gets a line every half minute."""
+    tasks: dict[str, TaskID] = {}
+    last_line = time.monotonic()
+
+    def report(name: str, done: float, total: int) -> None:
+        nonlocal last_line
+        if name not in tasks:
+            tasks[name] = bar.add_task(name, total=total, completed=done)
+        bar.update(tasks[name], completed=done)
+        if not err.is_terminal and time.monotonic() - last_line > 30:
+            last_line = time.monotonic()
+            left = bar.tasks[tasks[name]].time_remaining
+            err.print(f"{name}: {int(done)} of {total}" + (f", {timedelta(seconds=round(left))} left" if left else ""))
+
+    with _progress_bar() as bar:
+        yield report
 
 
 @contextmanager
@@ -31,6 +61,6 @@ def reporting_errors() -> Iterator[None]:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     try:
         yield
-    except (UsageError, OSError) as error:
+    except (UsageError, TrainingError, OSError) as error:
         err.print(f"Error: {printable(str(error))}", style="red")
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error

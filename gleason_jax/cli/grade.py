@@ -30,13 +30,9 @@ def grade(
 
     with console.reporting_errors():
         grader = Grader(model, context, precision)
-        with console.progress_bar() as bar:
-            task = bar.add_task("Grading", total=None, visible=False)
+        with console.task_progress() as report:
             run = grader.grade(
-                inputs,
-                out,
-                mpp=mpp,
-                on_progress=lambda done, total: bar.update(task, completed=done + 1e-6, total=total, visible=True),
+                inputs, out, mpp=mpp, on_progress=lambda done, total: report("Grading", round(done, 6), total)
             )
     _summarize(run)
     console.out.print(console.printable(f"{grader.model.settings.notice} {NOT_A_DEVICE}".strip()), style="yellow")

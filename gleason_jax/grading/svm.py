@@ -9,6 +9,9 @@ from scipy.special import expit
 from gleason_jax.grading.features import FEATURE_COUNT
 from gleason_jax.vocabulary import GRADES
 
+PAPER_PENALTY = 100.0
+PAPER_GAMMA = 0.25
+
 
 @dataclass(frozen=True, eq=False)
 class Svm:
@@ -61,8 +64,10 @@ class Svm:
         return votes + margins / (3 * (np.abs(margins) + 1))
 
 
-def fit_svm(features: np.ndarray, grades: np.ndarray, penalty: float = 100.0, gamma: float = 0.25) -> Svm:
-    """The defaults are the paper's. Sigmoids are fitted on 10-fold held-out decisions."""
+def fit_svm(
+    features: np.ndarray, grades: np.ndarray, penalty: float = PAPER_PENALTY, gamma: float = PAPER_GAMMA
+) -> Svm:
+    """The sigmoids are fitted on 10-fold held-out decisions."""
     # Imported here because grading does not need it and it takes a second to load.
     from sklearn.calibration import CalibratedClassifierCV
     from sklearn.svm import SVC

@@ -48,9 +48,9 @@ def save_model(model: Model, folder: str | Path) -> None:
     if (folder / SETTINGS_FILE).exists():
         raise UsageError(f"{folder} already holds a model.")
     for index, weights in enumerate(model.members):
-        _save_arrays(weights, _member_path(folder, index))
+        save_arrays(weights, _member_path(folder, index))
     if model.svm:
-        _save_arrays(vars(model.svm), folder / _SVM_FILE)
+        save_arrays(vars(model.svm), folder / _SVM_FILE)
     fields = model.settings.model_dump(mode="json") | {"members": len(model.members), "svm": model.svm is not None}
     with replacing(folder / SETTINGS_FILE) as scratch:
         scratch.write_text(json.dumps(fields, indent=2) + "\n")
@@ -60,6 +60,6 @@ def _member_path(folder: Path, index: int) -> Path:
     return folder / f"member_{index + 1}.safetensors"
 
 
-def _save_arrays(arrays: Weights, path: Path) -> None:
+def save_arrays(arrays: Weights, path: Path) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(safetensors.numpy.save({name: np.ascontiguousarray(a) for name, a in arrays.items()}))

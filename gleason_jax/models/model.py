@@ -2,11 +2,11 @@
 
 import functools
 import hashlib
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, JsonValue, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, PositiveFloat, model_validator
 
 from gleason_jax.grading.svm import Svm
 from gleason_jax.grading.thresholds import Thresholds
@@ -19,6 +19,15 @@ FORMAT_VERSION = 1
 PIXEL_SIZES = (0.5, 1.0, 2.0)
 
 
+def _check_pixel_size(mpp: float) -> float:
+    if mpp not in PIXEL_SIZES:
+        raise ValueError(f"it is {mpp}, and must be one of {PIXEL_SIZES}")
+    return mpp
+
+
+PixelSize = Annotated[float, AfterValidator(_check_pixel_size)]
+
+
 class ModelSettings(BaseModel):
     """The contents of `model.json`."""
 
@@ -27,8 +36,10 @@ class ModelSettings(BaseModel):
     format_version: int = FORMAT_VERSION
     name: str
     architecture: Architecture
-    mpp: float
+    mpp: PixelSize
     classes: tuple[str, ...] = CLASSES
+    # The mean optical density of red, green and blue that slides are brought to; `None` leaves them as they are.
+    stain_target: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     icc_profile: Literal["ignored"] = "ignored"
     context: Context = "tissue"
     thresholds: Thresholds = Thresholds()
@@ -38,11 +49,11 @@ class ModelSettings(BaseModel):
     notice: str = ""
     licence: str = ""
     provenance: dict[str, JsonValue] = {}
+    # Fingerprints of the images that shaped the weights, so that nothing is calibrated or scored on them.
+    trained_on: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.mpp not in PIXEL_SIZES:
-            raise ValueError(f"mpp is {self.mpp}; it must be one of {PIXEL_SIZES}")
         if self.classes != CLASSES or self.architecture.classes != len(CLASSES):
             raise ValueError(f"the classes must be {', '.join(CLASSES)}")
         return self
@@ -71,10 +82,16 @@ class Model:
                 if not np.isfinite(weights[name]).all():
                     raise ValueError(f"Member {number} has values that are not finite in {name}.")
 
+    def with_settings(self, **changes: object) -> Self:
+        return replace(self, settings=ModelSettings.model_validate(dict(self.settings) | changes))
+
+    def with_provenance(self, facts: dict[str, Any]) -> Self:
+        return self.with_settings(provenance=self.settings.provenance | facts)
+
     @functools.cached_property
     def label(self) -> str:
         """The name, and a hash of everything that decides a grade, such as `starter@1a2b3c4d`."""
-        described = {"name", "notice", "licence", "provenance"}
+        described = {"name", "notice", "licence", "provenance", "trained_on"}
         digest = hashlib.sha256(self.settings.model_dump_json(exclude=described).encode())
         for arrays in (*self.members, vars(self.svm) if self.svm else {}):
             for name in sorted(arrays):

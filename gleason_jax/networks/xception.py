@@ -9,12 +9,11 @@ from jax.typing import DTypeLike
 import gleason_kernels
 from gleason_jax.networks.architecture import STRIDE, Architecture, Layer
 from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward, padding
-from gleason_jax.networks.weights import NORM_EPSILON, Weights, layer_shapes
+from gleason_jax.networks.network import NORM_MOMENTUM, Network, upsampled
+from gleason_jax.networks.weights import NORM_EPSILON, layer_shapes
 
 
-class Xception(nnx.Module):
-    """Maps RGB pixels `[n, h, w, 3]` in 0..255 to logits `[n, h / 32, w / 32, classes]`."""
-
+class Xception(Network):
     def __init__(self, architecture: Architecture, seed: int = 0, dtype: DTypeLike = jnp.float32) -> None:
         self.architecture = architecture
         self.dtype = dtype
@@ -22,23 +21,12 @@ class Xception(nnx.Module):
         self.layers = nnx.Dict({layer.name: _Parameters(layer, generator, dtype) for layer in architecture.layers})
 
     def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
-        """`tissue` is `[n, rows, columns]` booleans on a grid of cells; outside it activations are zero."""
+        """Outside `tissue`, activations are held at zero in every layer."""
         if pixels.shape[1] % STRIDE or pixels.shape[2] % STRIDE:
             raise ValueError(f"Height and width must be multiples of {STRIDE}, not {pixels.shape[1:3]}.")
         operations = _DenseOperations(self, tissue)
         x = operations.masked((WHITE - pixels.astype(self.dtype)) * INPUT_SCALE)
         return forward(operations, self.architecture.modules, x)
-
-    def weights(self) -> dict[str, np.ndarray]:
-        return {name: np.asarray(variable[...]) for name, variable in self._variables().items()}
-
-    def load_weights(self, weights: Weights) -> None:
-        for name, variable in self._variables().items():
-            variable[...] = jnp.asarray(weights[name], variable.dtype)
-
-    def _variables(self) -> dict[str, nnx.Variable]:
-        found = nnx.iter_graph(self.layers)
-        return {".".join(map(str, path)): node for path, node in found if isinstance(node, nnx.Variable)}
 
 
 class _Parameters(nnx.Module):
@@ -56,7 +44,12 @@ class _Parameters(nnx.Module):
             self.depthwise = normal("depthwise")
         if layer.normalized:
             self.norm = nnx.BatchNorm(
-                layer.outputs, momentum=0.99, epsilon=NORM_EPSILON, dtype=dtype, param_dtype=stored, rngs=nnx.Rngs(0)
+                layer.outputs,
+                momentum=NORM_MOMENTUM,
+                epsilon=NORM_EPSILON,
+                dtype=dtype,
+                param_dtype=stored,
+                rngs=nnx.Rngs(0),
             )
         else:
             self.bias = nnx.Param(jnp.zeros(layer.outputs, stored))
@@ -68,10 +61,7 @@ class _DenseOperations(LayerSteps[jax.Array]):
         self.tissue = tissue
 
     def mask_for(self, x: jax.Array) -> jax.Array | None:
-        if self.tissue is None:
-            return None
-        _, rows, columns = self.tissue.shape
-        return self.tissue.repeat(x.shape[1] // rows, 1).repeat(x.shape[2] // columns, 2)[..., None]
+        return None if self.tissue is None else upsampled(self.tissue, x)
 
     def masked(self, x: jax.Array) -> jax.Array:
         mask = self.mask_for(x)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gleason_jax.errors import UsageError
 from gleason_jax.slides.formats import slides_in
-from gleason_jax.slides.pixel_size import PLAUSIBLE_MPP, is_plausible, mpp_in
+from gleason_jax.slides.pixel_size import check_fallback, mpp_in
 from gleason_jax.tables import TABLE_SUFFIXES, read_table
 
 _HE = re.compile(r"h(and)?es?|ha?emato(xylin|xilin)e?(and)?eosine?")
@@ -30,10 +30,7 @@ class SlideRequest:
 
 def collect_requests(inputs: Iterable[Path], fallback_mpp: float | None = None) -> list[SlideRequest]:
     """One request a slide, in the order given, however often it is named."""
-    if fallback_mpp is not None and not is_plausible(fallback_mpp):
-        raise UsageError(
-            f"--mpp is {fallback_mpp:g}; it must be {PLAUSIBLE_MPP[0]} to {PLAUSIBLE_MPP[1]:g} µm per pixel."
-        )
+    check_fallback(fallback_mpp)
     requests: dict[str, SlideRequest] = {}
     for source in inputs:
         found = list(_requests_in(source, fallback_mpp))

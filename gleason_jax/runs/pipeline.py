@@ -12,8 +12,9 @@ from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import Chunk
 from gleason_jax.runs.clock import StageClock
 from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_slide
-from gleason_jax.slides.reading import check_resolution, read_squares
+from gleason_jax.slides.reading import check_resolution
 from gleason_jax.slides.slide import Slide
 from gleason_jax.slides.tissue import Tissue, find_tissue
 from gleason_jax.threads import map_ahead, usable_cores
@@ -115,10 +116,11 @@ def _open(engine: Engine, request: SlideRequest) -> _Job:
 
 def _read(engine: Engine, piece: _Piece) -> _Piece:
     job, settings = piece.job, engine.model.settings
-    if job.slide and job.result.status == "graded":
-        corners_px = job.chunks[piece.index].cells[:, ::-1] * settings.cell_px
+    tissue = job.result.tissue
+    if job.slide and tissue and job.chunks:
+        cells = job.chunks[piece.index].cells
         with _failing_alone(job):
-            piece.pixels = read_squares(job.slide, settings.mpp, corners_px, settings.cell_px)
+            piece.pixels = read_cells(job.slide, tissue, cells, settings.mpp, settings.stain_target)
     return piece
 
 

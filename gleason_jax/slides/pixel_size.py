@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import tifffile
 
-from gleason_jax.errors import SlideError
+from gleason_jax.errors import SlideError, UsageError
 from gleason_jax.tables import Row
 
 Mpp = tuple[float, float]
@@ -13,6 +13,7 @@ Mpp = tuple[float, float]
 # Wide enough for every slide scanner, and it leaves out the 72 to 1,200 dpi that image tools write.
 PLAUSIBLE_MPP = (0.05, 20.0)
 
+_RANGE = f"it must be {PLAUSIBLE_MPP[0]} to {PLAUSIBLE_MPP[1]:g} µm per pixel."
 _UM_PER_TIFF_UNIT = {2: 25_400.0, 3: 10_000.0, 4: 1_000.0, 5: 1.0}
 _UM_PER_NAMED_UNIT = {"nm": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "micron": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
 
@@ -21,10 +22,15 @@ def is_plausible(mpp: float) -> bool:
     return PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
 
 
+def check_fallback(mpp: float | None) -> None:
+    if mpp is not None and not is_plausible(mpp):
+        raise UsageError(f"--mpp is {mpp:g}; {_RANGE}")
+
+
 def mpp_in(row: Row) -> float | None:
     mpp = row.number("mpp")
     if mpp is not None and not is_plausible(mpp):
-        raise row.error(f"mpp is {row['mpp']}; it must be {PLAUSIBLE_MPP[0]} to {PLAUSIBLE_MPP[1]:g} µm per pixel.")
+        raise row.error(f"mpp is {row['mpp']}; {_RANGE}")
     return mpp
 
 

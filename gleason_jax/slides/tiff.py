@@ -42,6 +42,21 @@ def tiff_levels(tiff: tifffile.TiffFile) -> tuple[tuple[Level, ...], Mpp | None]
     return tuple(levels), stated_mpp(tiff, base)
 
 
+def mask_values(page: tifffile.TiffPage, pixels: np.ndarray) -> np.ndarray:
+    """The first channel at `[n, 2]` (x, y). Only level 0 will do: smaller levels may average the labels."""
+    tile_px, (_, _, columns) = _tile_size(page), _grid(page)
+    indices, within = pixels // tile_px @ (1, columns), pixels % tile_px
+    values = np.zeros(len(pixels), int)
+    order = np.argsort(indices, kind="stable")
+    for index, start, count in zip(*np.unique(indices[order], return_index=True, return_counts=True), strict=True):
+        if page.databytecounts[index]:
+            here = order[start : start + count]
+            samples, _, _ = page.decode(_read_segment(page, index), index, jpegtables=page.jpegtables)
+            assert samples is not None
+            values[here] = samples[0, within[here, 1], within[here, 0], 0]
+    return values
+
+
 def _size(page: tifffile.TiffPage) -> Pair:
     return page.imagewidth, page.imagelength
 

@@ -14,6 +14,7 @@ from gleason_jax.errors import SlideError
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.slide import Slide
 from gleason_jax.slides.tiles import GLASS
+from gleason_jax.stain import Density, normalization_table
 from gleason_jax.vocabulary import CELL_MM2, CELL_UM
 
 OVERVIEW_CELL_PX = 16
@@ -32,6 +33,7 @@ class Tissue:
     mask: np.ndarray
     area_mm2: float
     is_other_stain: bool
+    glass_color: np.ndarray
     # (row, column) and uint8 `[n, 16, 16, 3]` of the tissue cells and those next to them.
     thumbnail_cells: np.ndarray
     thumbnails: np.ndarray
@@ -41,19 +43,25 @@ class Tissue:
         """(row, column) of each tissue cell."""
         return np.argwhere(self.mask)
 
+    def stain_table(self, target: Density) -> np.ndarray:
+        """What `stain.normalize` needs for this slide."""
+        pixels = self.thumbnails[self.mask[tuple(self.thumbnail_cells.T)], ::2, ::2]
+        return normalization_table(pixels, self.glass_color, target)
+
 
 def find_tissue(slide: Slide) -> Tissue:
     overview = _read_overview(slide)
     # One pixel in 64 is plenty to judge the slide as a whole.
     sample = overview[:, :, 4::8, 4::8].reshape(-1, 3).astype(np.int16)
     _check_brightfield(sample)
-    he_cover, other_cover = _stain_cover(overview, _glass_color(sample))
+    glass = _glass_color(sample)
+    he_cover, other_cover = _stain_cover(overview, glass)
     mask = _without_specks(he_cover)
     # Lumens count as tissue, and the glass in a cell at the edge does not.
     area_cells = np.where(ndimage.binary_erosion(mask), 1, he_cover)[mask].sum()
     is_other_stain = _without_specks(other_cover).any() and other_cover[other_cover > 0.4].sum() > he_cover.sum()
     near = ndimage.binary_dilation(mask, np.ones((3, 3)))
-    return Tissue(mask, float(area_cells) * CELL_MM2, bool(is_other_stain), np.argwhere(near), overview[near])
+    return Tissue(mask, float(area_cells) * CELL_MM2, bool(is_other_stain), glass, np.argwhere(near), overview[near])
 
 
 def _read_overview(slide: Slide) -> np.ndarray:

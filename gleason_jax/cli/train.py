@@ -1,0 +1,225 @@
+"""`gleason-jax train`, `tune`, `distill` and `recalibrate`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from gleason_jax.cli import console
+from gleason_jax.errors import UsageError
+
+if TYPE_CHECKING:
+    from gleason_jax.models.model import Model
+    from gleason_jax.training.data.source import DataOptions
+    from gleason_jax.training.recipe import Recipe
+    from gleason_jax.training.workspace import Workspace
+
+
+def _option(panel: str, text: str, *names: str, **checks: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **checks)
+
+
+Data = Annotated[list[Path], typer.Argument(help="Tables, folders of slides or of classes, PANDA or SICAPv2.")]
+Out = Annotated[Path, typer.Option(help="The new folder. Give the same command again to resume.", show_default=False)]
+Start = Annotated[str | None, typer.Option("--from", help="Fine-tune this model folder, or 'starter'.")]
+Mpp = Annotated[float | None, _option("Data", "µm per pixel for images whose own is missing or absurd.")]
+MaskScheme = Annotated[Literal["radboud", "karolinska"] | None, _option("Data", "What the values in masks mean.")]
+Labels = Annotated[list[str] | None, _option("Data", "One of your labels as one of ours: 'CaP=tumor'.", "--label")]
+Cache = Annotated[Path | None, _option("Data", "Where to keep the images' cells. Default: within --out.")]
+RecipeName = Annotated[str | None, _option("Recipe", "modern, small, fine-tune, paper, or a JSON or TOML file.")]
+ArchitectureFile = Annotated[Path | None, _option("Recipe", "A JSON file with 'kernels' and 'width'.")]
+Width = Annotated[float | None, _option("Recipe", "Multiplies every layer's channels.")]
+Steps = Annotated[int | None, _option("Recipe", "Steps of each stage.", min=1)]
+CheckpointEvery = Annotated[int, _option("Machines", "Steps between checkpoints.", min=1)]
+Workers = Annotated[int | None, _option("Machines", "Processes that draw training examples.", min=0)]
+Coordinator = Annotated[str | None, _option("Machines", "HOST:PORT of process 0, to train on several hosts.")]
+Processes = Annotated[int | None, _option("Machines", "How many processes take part. Slurm's by default.", min=1)]
+ProcessId = Annotated[int | None, _option("Machines", "This process's number, from 0. Slurm's by default.", min=0)]
+
+
+def train(
+    data: Data,
+    out: Out,
+    start: Start = None,
+    pretraining_data: Annotated[list[Path] | None, _option("Data", "Other cases, for pre-training alone.")] = None,
+    mpp: Mpp = None,
+    mask_scheme: MaskScheme = None,
+    labels: Labels = None,
+    cache: Cache = None,
+    recipe: RecipeName = None,
+    architecture: ArchitectureFile = None,
+    width: Width = None,
+    steps: Steps = None,
+    checkpoint_every: CheckpointEvery = 500,
+    workers: Workers = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Train networks and their second stage, from annotated slides to a model folder."""
+    with _workspace(out, cache, checkpoint_every, workers) as workspace:
+        _join_cluster(coordinator, processes, process_id)
+        from gleason_jax.training import system
+
+        model = system.train(
+            data,
+            workspace,
+            _recipe(recipe, architecture, width, steps, is_fine_tuning=bool(start)),
+            _data_options(mpp, mask_scheme, labels),
+            pretraining_data=pretraining_data or (),
+            start=_model(start) if start else None,
+        )
+    _summarize(model, out)
+
+
+def tune(
+    data: Data,
+    out: Out,
+    trials: Annotated[int, typer.Option(min=1, help="Trials in all, counting those already done.")] = 20,
+    start: Start = None,
+    mpp: Mpp = None,
+    mask_scheme: MaskScheme = None,
+    labels: Labels = None,
+    cache: Cache = None,
+    recipe: RecipeName = None,
+    architecture: ArchitectureFile = None,
+    width: Width = None,
+    steps: Steps = None,
+    checkpoint_every: CheckpointEvery = 500,
+    workers: Workers = None,
+) -> None:
+    """Search for the optimizer's and the augmentation's settings, and write a recipe for train."""
+    from gleason_jax.training import tuning
+
+    with _workspace(out, cache, checkpoint_every, workers) as workspace:
+        chosen = _recipe(recipe, architecture, width, steps, is_fine_tuning=bool(start))
+        options = _data_options(mpp, mask_scheme, labels)
+        _, loss = tuning.tune(data, workspace, chosen, trials, options, _model(start) if start else None)
+    console.out.print(console.printable(f"Best held-out loss: {loss:.4f}. Train with --recipe {out / 'recipe.json'}"))
+
+
+def distill(
+    data: Data,
+    out: Out,
+    teacher: Annotated[str, typer.Option(help="The model folder to learn from, or 'starter'.", show_default=False)],
+    mpp: Mpp = None,
+    mask_scheme: MaskScheme = None,
+    labels: Labels = None,
+    cache: Cache = None,
+    recipe: RecipeName = "small",
+    architecture: ArchitectureFile = None,
+    width: Width = None,
+    steps: Steps = None,
+    checkpoint_every: CheckpointEvery = 500,
+    workers: Workers = None,
+    coordinator: Coordinator = None,
+    processes: Processes = None,
+    process_id: ProcessId = None,
+) -> None:
+    """Teach one small network to give an ensemble's output. The slides need no labels."""
+    with _workspace(out, cache, checkpoint_every, workers) as workspace:
+        _join_cluster(coordinator, processes, process_id)
+        from gleason_jax.training import distillation
+
+        chosen, options = _recipe(recipe, architecture, width, steps), _data_options(mpp, mask_scheme, labels)
+        model = distillation.distill(_model(teacher), data, workspace, chosen, options)
+    _summarize(model, out)
+
+
+def recalibrate(
+    data: Annotated[list[Path], typer.Argument(help="Tables with 'slide' and 'grade' columns.")],
+    out: Annotated[Path, typer.Option(help="The new model folder.", show_default=False)],
+    model: Annotated[str, typer.Option(help="The model folder to start from, or 'starter'.")] = "starter",
+    mpp: Mpp = None,
+) -> None:
+    """Refit a model's thresholds and SVM to your own slide grades. The networks stay as they are."""
+    from gleason_jax.training import recalibration
+
+    with _workspace(out) as workspace:
+        result = recalibration.recalibrate(_model(model), data, workspace, _data_options(mpp, None, None))
+    _summarize(result, out, topics=("second_stage",))
+
+
+@contextmanager
+def _workspace(
+    out: Path, cache: Path | None = None, checkpoint_every: int = 500, workers: int | None = None
+) -> Iterator["Workspace"]:
+    from gleason_jax.training.workspace import Workspace
+
+    with console.reporting_errors(), console.task_progress() as on_progress:
+        yield Workspace(out, cache, checkpoint_every, workers, on_progress)
+
+
+def _join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
+    if coordinator is None:
+        if processes or process_id:
+            raise UsageError("Several processes need --coordinator HOST:PORT.")
+        return
+    import jax
+
+    try:
+        # The coordinator listens only on the address given, not on every interface.
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            cluster_detection_method=None if processes is None or process_id is None else "deactivate",
+            coordinator_bind_address=coordinator,
+        )
+    except ValueError as error:
+        raise UsageError(f"{error} Outside Slurm, give --processes and --process-id.") from error
+
+
+def _model(name: str) -> "Model":
+    from gleason_jax.models.folder import STARTER, load_model
+
+    model = load_model(STARTER if name == "starter" and not Path(name).exists() else name)
+    if model.settings.notice:
+        console.err.print(console.printable(model.settings.notice), style="yellow")
+    return model
+
+
+def _data_options(mpp: float | None, mask_scheme: str | None, labels: list[str] | None) -> "DataOptions":
+    from gleason_jax.training.data.source import DataOptions
+
+    if malformed := [text for text in labels or () if "=" not in text]:
+        raise UsageError(f"--label '{malformed[0]}' must have the form YOURS=OURS, such as 'CaP=tumor'.")
+    return DataOptions(mpp, mask_scheme, dict(text.rpartition("=")[::2] for text in labels or ()))
+
+
+def _recipe(
+    name: str | None, architecture: Path | None, width: float | None, steps: int | None, is_fine_tuning: bool = False
+) -> "Recipe":
+    from gleason_jax.training.presets import load_recipe
+    from gleason_jax.training.recipe import read_settings
+
+    if is_fine_tuning and (architecture or width):
+        raise UsageError("A fine-tuned model keeps its architecture and width. To change them, use distill.")
+    recipe = load_recipe(name or ("fine-tune" if is_fine_tuning else "modern"))
+    if architecture:
+        recipe = recipe.changed({"architecture": read_settings(architecture)})
+    if width is not None:
+        recipe = recipe.changed({"architecture": {"width": width}})
+    return recipe.with_stages(steps=steps) if steps else recipe
+
+
+def _summarize(
+    model: "Model | None",
+    out: Path,
+    topics: tuple[str, ...] = ("held_out_cells", "tune_cells", "test_cells", "second_stage"),
+) -> None:
+    if model is None:
+        return
+    for topic in topics:
+        if isinstance(figures := model.settings.provenance.get(topic), dict):
+            text = ", ".join(f"{name} {value}" for name, value in figures.items() if value not in (None, {}))
+            console.out.print(console.printable(f"{topic}: {text}".replace("_", " ")))
+            if figures.get("composites"):
+                console.out.print("The second stage's figures are optimistic: they rest on composite slides.")
+    if model.svm is None:
+        console.out.print("Some grades have too few slides for an SVM, so this model grades by the ISUP rule.")
+    console.out.print(
+        console.printable(f"Saved {model.label}, in the {model.settings.context} context. Use it with --model {out}")
+    )

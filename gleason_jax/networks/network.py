@@ -1,0 +1,37 @@
+"""What the training loop can train."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from gleason_jax.networks.weights import Weights
+
+# Low enough for the running statistics to settle within a short fine-tuning.
+NORM_MOMENTUM = 0.95
+
+
+class Network(nnx.Module):
+    def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
+        """From RGB `[n, h, w, 3]` in 0..255 to logits `[n, h / 32, w / 32, classes]`.
+
+        `tissue` is `[n, rows, columns]` booleans on a grid of cells; the network sees only those.
+        """
+        raise NotImplementedError
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(variable[...]) for name, variable in self._variables().items()}
+
+    def load_weights(self, weights: Weights) -> None:
+        for name, variable in self._variables().items():
+            variable.set_value(jnp.asarray(weights[name].astype(variable.dtype)))
+
+    def _variables(self) -> dict[str, nnx.Variable]:
+        found = ((".".join(map(str, path)), node) for path, node in nnx.iter_graph(self))
+        return {name.removeprefix("layers."): node for name, node in found if isinstance(node, nnx.Variable)}
+
+
+def upsampled(grid: jax.Array, like: jax.Array) -> jax.Array:
+    """`[n, rows, columns]` or `[n, rows, columns, c]` repeated to the height and width of `like`, with a last axis."""
+    grid = grid.reshape(*grid.shape[:3], -1)
+    return grid.repeat(like.shape[1] // grid.shape[1], 1).repeat(like.shape[2] // grid.shape[2], 2)

@@ -1,0 +1,100 @@
+"""Regions and masks as a coarse raster of labels over the slide's grid of cells."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import tifffile
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+from gleason_jax.errors import UsageError
+from gleason_jax.slides.annotations import Region
+from gleason_jax.slides.labels import Label, resolve_labels
+from gleason_jax.slides.slide import Slide
+from gleason_jax.slides.tiff import mask_values
+from gleason_jax.vocabulary import CELL_UM
+
+LABELS_A_CELL = 8
+LABEL_UM = CELL_UM / LABELS_A_CELL
+
+MASK_SCHEMES = {
+    "radboud": {"0": "unlabelled", "1": "stroma", "2": "benign", "3": "GP3", "4": "GP4", "5": "GP5"},
+    "karolinska": {"0": "unlabelled", "1": "benign", "2": "tumor"},
+}
+_RADBOUD_STROMA = 1
+_STROMA_OF_TUMOR_UM = 48
+
+
+def map_regions(
+    regions: Sequence[Region], renamed: Mapping[str, str], slide: Slide, grid: tuple[int, ...], where: object
+) -> np.ndarray:
+    """uint8 `[rows × 8, columns × 8]`. Where regions overlap, the smaller one is the more specific and wins."""
+    labels = resolve_labels((region.name for region in regions), renamed, where)
+    raster = Image.new("L", (grid[1] * LABELS_A_CELL, grid[0] * LABELS_A_CELL), Label.UNLABELLED)
+    scale = np.divide(slide.mpp, LABEL_UM)
+    for region in sorted(regions, key=lambda region: -region.outline_area):
+        outline = region.outline * scale
+        corner, end = (np.clip(edge, 0, raster.size).astype(int) for edge in (outline.min(0), outline.max(0) + 1))
+        if (end <= corner).any():
+            continue
+        # Pillow fills every pixel that an outline touches, so it draws finer and the centers are kept.
+        inside = Image.new("1", tuple((5 * (end - corner)).tolist()))
+        for ring, fill in ((region.outline, 1), *((hole, 0) for hole in region.holes if len(hole) >= 3)):
+            ImageDraw.Draw(inside).polygon((5 * (ring * scale - corner)).ravel().tolist(), fill)
+        centers = inside.resize(tuple((end - corner).tolist()), Image.Resampling.NEAREST)
+        raster.paste(int(labels[region.name]), tuple(corner.tolist()), centers)
+    return np.array(raster)
+
+
+def map_mask(
+    path: Path, scheme: str | None, renamed: Mapping[str, str], slide: Slide, wanted: np.ndarray
+) -> np.ndarray:
+    """As `map_regions`, for the `wanted` cells. The mask covers the slide's pixels, whatever size it states for its own."""
+    rows, columns = np.nonzero(wanted.repeat(LABELS_A_CELL, 0).repeat(LABELS_A_CELL, 1))
+    fractions = (np.stack([columns, rows], axis=1) + 0.5) * LABEL_UM / slide.size_um
+    on_slide = (fractions < 1).all(1)
+    places = rows[on_slide], columns[on_slide]
+    values = _read_mask(path, fractions[on_slide], slide)
+    found, which = np.unique(values, return_inverse=True)
+    if scheme is None and not any(name.isdigit() for name in renamed):
+        raise UsageError(
+            f"{path} holds the values {found.tolist()}, which mean different things in different data sets. "
+            "Give --mask-scheme radboud or karolinska, or map each value, as in --label 1=non-tumor."
+        )
+    labels = resolve_labels(map(str, found), MASK_SCHEMES[scheme] if scheme else {"0": "unlabelled", **renamed}, path)
+    raster = np.full(np.multiply(wanted.shape, LABELS_A_CELL), Label.UNLABELLED, np.uint8)
+    raster[places] = np.array([labels[str(value)] for value in found], np.uint8)[which]
+    if scheme == "radboud":
+        is_stroma = np.zeros(raster.shape, bool)
+        is_stroma[places] = values == _RADBOUD_STROMA
+        _join_stroma_to_tumor(raster, is_stroma)
+    return raster
+
+
+def _read_mask(path: Path, fractions: np.ndarray, slide: Slide) -> np.ndarray:
+    def pixels_in(size_px: tuple[int, int]) -> np.ndarray:
+        width, height = slide.levels[0].size_px
+        if abs(size_px[0] * height / width - size_px[1]) > max(2, 0.01 * size_px[1]):
+            raise ValueError(f"its {size_px[0]} × {size_px[1]} px do not have the slide's shape, {width} × {height}")
+        return (fractions * size_px).astype(int)
+
+    try:
+        if path.suffix.lower() == ".png":
+            with Image.open(path) as image:
+                x, y = pixels_in(image.size).T
+                return np.atleast_3d(image)[y, x, 0].astype(int)
+        with tifffile.TiffFile(path) as tiff:
+            page = tiff.pages.first
+            return mask_values(page, pixels_in((page.imagewidth, page.imagelength)))
+    except Exception as error:  # Every codec has error types of its own.
+        raise UsageError(f"{path} cannot be used as a mask: {error}") from error
+
+
+def _join_stroma_to_tumor(raster: np.ndarray, is_stroma: np.ndarray) -> None:
+    """Radboud marks only the glands. By area alone, most cells of a tumor would be called non-tumor."""
+    is_tumor = np.isin(raster, (Label.GP3, Label.GP4, Label.GP5))
+    if is_tumor.any() and is_stroma.any():
+        distance, nearest = ndimage.distance_transform_edt(~is_tumor, return_indices=True)
+        joined = is_stroma & (distance * LABEL_UM <= _STROMA_OF_TUMOR_UM)
+        raster[joined] = raster[tuple(nearest[:, joined])]

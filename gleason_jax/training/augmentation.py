@@ -1,0 +1,94 @@
+"""Random changes to a batch of sheets, made on the device."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gleason_jax.networks.network import upsampled
+from gleason_jax.training.data.sheets import Sheet
+from gleason_jax.training.recipe import Augmentation
+
+# Optical densities of hematoxylin and eosin (Ruifrok and Johnston 2001), and the direction normal to both.
+_DYES = np.array([(0.65, 0.70, 0.29), (0.07, 0.99, 0.11)])
+_STAINS = np.vstack([_DYES, np.cross(*_DYES) / np.linalg.norm(np.cross(*_DYES))])
+
+# Takes a delta and a number of channels, and gives each pixel its tile's draw from ±delta.
+Draw = Callable[[float, int], jax.Array]
+
+
+def augment(key: jax.Array, sheets: Sheet, settings: Augmentation) -> Sheet:
+    """The same sheets in one of 8 orientations, with float32 pixels in 0..255."""
+    orientation_key, cutout_key, noise_key, *keys = jax.random.split(key, 12)
+    choices = jax.random.bernoulli(orientation_key, shape=(3, len(sheets.pixels)))
+    sheets = Sheet(*(_oriented(array, choices) for array in sheets))
+    x = jnp.asarray(sheets.pixels, jnp.float32) / 255
+    count, side, _ = sheets.tiles.shape
+
+    def draw(delta: float, channels: int = 1) -> jax.Array:
+        by_tile = jax.random.uniform(keys.pop(), (count, side**2 // 4, channels), jnp.float32, -delta, delta)
+        return upsampled(by_tile[jnp.arange(count)[:, None, None], sheets.tiles], x)
+
+    if settings.stain:
+        x = _restained(x, draw, settings.stain)
+    if settings.saturation or settings.hue:
+        x = shift_hue_and_saturation(x, draw(settings.hue), 1 + draw(settings.saturation))
+    if settings.contrast:
+        mean = x.mean((1, 2), keepdims=True)
+        x = mean + (x - mean) * (1 + draw(settings.contrast))
+    x += draw(settings.brightness)
+    if settings.sharpness:
+        amount = draw(settings.sharpness)
+        x += jnp.where(amount < 0, amount, 0.7 * amount) * (x - _blurred(x))
+        x += jax.random.normal(noise_key, (1, *x.shape[1:]), x.dtype) * jnp.maximum(draw(0.03 * settings.sharpness), 0)
+    if settings.cutout_px:
+        x = _cut_out(cutout_key, x, settings.cutout_px)
+    return sheets._replace(pixels=255 * jnp.clip(x, 0, 1))  # type: ignore[arg-type]
+
+
+def shift_hue_and_saturation(x: jax.Array, turns: jax.Array, factor: jax.Array) -> jax.Array:
+    """In HSV: adds `turns` of the circle to the hue, and multiplies the saturation."""
+    red, green, blue = jnp.split(x, 3, axis=-1)
+    value = jnp.maximum(jnp.maximum(red, green), blue)
+    chroma = value - jnp.minimum(jnp.minimum(red, green), blue)
+    safe = jnp.maximum(chroma, 1e-6)
+    sixths = jnp.where(
+        value == red,
+        (green - blue) / safe,
+        jnp.where(value == green, (blue - red) / safe + 2, (red - green) / safe + 4),
+    )
+    position = sixths + 6 * turns + jnp.array([5.0, 3.0, 1.0], x.dtype)
+    position -= 6 * jnp.floor(position / 6)
+    return value - jnp.clip(chroma * factor, 0, value) * jnp.clip(jnp.minimum(position, 4 - position), 0, 1)
+
+
+def _oriented(array: jax.Array | np.ndarray, choices: jax.Array) -> jax.Array:
+    down, across, diagonal = choices.reshape(3, -1, *[1] * (array.ndim - 1))
+    result = jnp.where(down, array[:, ::-1], array)
+    result = jnp.where(across, result[:, :, ::-1], result)
+    return jnp.where(diagonal, result.swapaxes(1, 2), result)
+
+
+def _restained(x: jax.Array, draw: Draw, strength: float) -> jax.Array:
+    """Scales each dye, then each color's density a little, as another dye lot or scanner would."""
+    amounts = _mixed(-jnp.log(jnp.maximum(x, 1 / 255)), np.linalg.inv(_STAINS)) * jnp.exp(draw(strength, 3))
+    return jnp.minimum(jnp.exp(-_mixed(amounts, _STAINS) * jnp.exp(draw(strength / 3, 3))), 1)
+
+
+def _mixed(x: jax.Array, matrix: np.ndarray) -> jax.Array:
+    # Written out, it fuses with its neighbors; a 3 × 3 matrix product would not.
+    first, second, third = (x[..., channel, None] * row for channel, row in enumerate(matrix.astype(np.float32)))
+    return first + second + third
+
+
+def _blurred(x: jax.Array) -> jax.Array:
+    padded = jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge"))
+    rows = (padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]) / 3
+    return (rows[:, :, :-2] + rows[:, :, 1:-1] + rows[:, :, 2:]) / 3
+
+
+def _cut_out(key: jax.Array, x: jax.Array, side_px: int) -> jax.Array:
+    corners = jax.random.randint(key, (2, len(x), 1), 0, max(x.shape[1] - side_px, 0) + 1)
+    rows, columns = (jnp.arange(x.shape[1]) >= corners) & (jnp.arange(x.shape[1]) < corners + side_px)
+    return jnp.where((rows[:, :, None] & columns[:, None, :])[..., None], 0.5, x)

@@ -1,0 +1,66 @@
+"""Cases, and splits that keep each case whole."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from gleason_jax.errors import UsageError
+from gleason_jax.slides.labels import Label
+from gleason_jax.training.data.cell_store import StoredImage
+from gleason_jax.training.data.lookalikes import lookalike_pairs
+
+
+def case_numbers(images: Sequence[StoredImage]) -> np.ndarray:
+    """One number for images that share a case ID, are the same file, or have no ID and look alike.
+
+    A case that lies in two splits is an error.
+    """
+    groups = DisjointSet(range(len(images)))
+    first_with: dict[tuple[str, str], int] = {}
+    for number, image in enumerate(images):
+        groups.merge(number, first_with.setdefault(("file", image.fingerprint), number))
+        if image.source.case:
+            groups.merge(number, first_with.setdefault(("case", image.source.case.casefold()), number))
+    slides = [number for number, image in enumerate(images) if image.descriptor.size]
+    if any(not images[number].source.case for number in slides):
+        pairs = lookalike_pairs(np.stack([images[number].descriptor for number in slides]))
+        for one, other in np.take(slides, pairs.coords).T.tolist():
+            if not (images[one].source.case and images[other].source.case):
+                groups.merge(one, other)
+    cases = np.zeros(len(images), int)
+    for case, members in enumerate(sorted(map(sorted, groups.subsets()))):
+        cases[members] = case
+        by_split = {images[number].source.split: images[number].source for number in members}
+        if len(by_split) > 1:
+            one, other, *_ = by_split.values()
+            reason = f"case {one.case}" if one.case and one.case == other.case else "the same tissue"
+            raise UsageError(
+                f"{one.image} ({one.split}) and {other.image} ({other.split}) are {reason} but in two splits."
+            )
+    return cases
+
+
+def assign_folds(images: Sequence[StoredImage], folds: int, seed: int) -> np.ndarray:
+    """Each image's fold. Cases stay whole, and each data set's labels are spread as evenly as they allow."""
+    cases = case_numbers(images)
+    if cases.max() + 1 < folds:
+        raise UsageError(f"{folds} folds need at least {folds} cases, and the data has {cases.max() + 1}.")
+    data_sets = 1 + max(image.source.data_set for image in images)
+    counts = np.zeros((cases.max() + 1, data_sets, len(Label)))
+    for case, image in zip(cases, images, strict=True):
+        counts[case, image.source.data_set] += np.bincount(image.cell_labels[image.is_tissue], minlength=len(Label))
+    # The root makes the number of cases count as well as their size.
+    shares = np.sqrt(counts).reshape(len(counts), -1)
+    shares /= np.maximum(shares.sum(0), 1e-9)
+    shuffled = np.random.default_rng(seed).permutation(len(shares))
+    load = np.zeros((folds, shares.shape[1]))
+    members: dict[int, list[int]] = defaultdict(list)
+    fold_of_case = np.zeros(len(shares), int)
+    for case in shuffled[np.argsort(-shares[shuffled].max(1), kind="stable")]:
+        fold = min(range(folds), key=lambda fold: (bool(members[fold]), load[fold] @ shares[case], len(members[fold])))
+        load[fold] += shares[case]
+        members[fold].append(case)
+        fold_of_case[case] = fold
+    return fold_of_case[cases]

@@ -1,0 +1,77 @@
+"""From trained networks to a whole model: its default context, thresholds, SVM and held-out figures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gleason_jax.models.model import Model
+from gleason_jax.training.composites import make_composites
+from gleason_jax.training.data.cases import case_numbers
+from gleason_jax.training.data.cell_store import StoredImage
+from gleason_jax.training.held_out import HeldOut, cell_scores, compare_contexts, hold_out, sample_windows
+from gleason_jax.training.second_stage import FOLDS, GradedCells, fit_second_stage, scarce_grades
+from gleason_jax.training.workspace import OnProgress
+
+DEFAULT_COMPOSITES = 1500
+_WINDOW_SAMPLE_CELLS = 3000
+
+# Networks, and images that they never saw.
+Fold = tuple[Model, Sequence[StoredImage]]
+
+
+def finish_model(
+    model: Model, folds: Sequence[Fold], composites: int | None, seed: int, on_progress: OnProgress
+) -> Model:
+    held_out: list[HeldOut] = []
+    samples = []
+    total = sum(len(images) for _, images in folds)
+    for fold, (networks, images) in enumerate(folds):
+        own = []
+        for one in hold_out(networks, "tissue", images, fold):
+            own.append(one)
+            on_progress("Held-out heatmaps", len(held_out) + len(own), total)
+        held_out += own
+        samples.append(sample_windows(networks, _scorable(own), _WINDOW_SAMPLE_CELLS // len(folds)))
+    if not held_out:
+        return model
+    context, comparison = compare_contexts(*(np.concatenate(column) for column in zip(*samples, strict=True)))
+    if context == "window":
+        held_out = [
+            one for fold, (networks, images) in enumerate(folds) for one in hold_out(networks, context, images, fold)
+        ]
+    on_progress("Second stage", 0, 1)
+    slides = _graded_slides(held_out)
+    if composites is None:
+        composites = DEFAULT_COMPOSITES if scarce_grades(slides, FOLDS) else 0
+    made = make_composites(held_out, composites, seed)
+    stage = fit_second_stage(slides + made)
+    on_progress("Second stage", 1, 1)
+    figures = {
+        "held_out_cells": score_cells(held_out),
+        "contexts": comparison,
+        "second_stage": {**stage.report, "real_slides": len(slides), "composites": len(made)},
+    }
+    return replace(
+        model.with_settings(context=context, thresholds=stage.thresholds).with_provenance(figures), svm=stage.svm
+    )
+
+
+def score_cells(held_out: Sequence[HeldOut]) -> dict[str, float | None]:
+    scored = _scorable(held_out)
+    return cell_scores(
+        np.concatenate([one.labels for one in scored]), np.concatenate([one.probabilities for one in scored])
+    )
+
+
+def _scorable(held_out: Sequence[HeldOut]) -> Sequence[HeldOut]:
+    """Patches without a case may share a patient with the training folds, so they are scored only if nothing else is there."""
+    return [one for one in held_out if one.image.source.case or not one.image.source.is_patch] or held_out
+
+
+def _graded_slides(held_out: Sequence[HeldOut]) -> list[GradedCells]:
+    return [
+        GradedCells(one.probabilities, source.grade_group, str(case), source.pattern_shares)
+        for one, case in zip(held_out, case_numbers([one.image for one in held_out]), strict=True)
+        if (source := one.image.source).grade_group is not None and not source.is_patch
+    ]

@@ -1,0 +1,167 @@
+"""The one training loop. It is handed its network, loss, optimizer and batches."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import orbax.checkpoint as ocp
+from flax import nnx
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from gleason_jax.errors import TrainingError, UsageError
+from gleason_jax.networks.network import Network
+from gleason_jax.training.metrics_log import MetricsLog
+
+# The loss of a network on a batch, given its teachers and a random key. It must be hashable.
+Objective = Callable[[Network, Sequence[Network], Any, jax.Array], jax.Array]
+# The batches for a range of steps; of each, only a slice of the examples.
+Batches = Callable[[range, slice], Iterator[Any]]
+
+_LOG_EVERY = 10
+
+
+class TrainState(NamedTuple):
+    parameters: Any
+    statistics: Any
+    optimizer: optax.OptState
+
+
+@dataclass(frozen=True)
+class Task:
+    objective: Objective
+    optimizer: optax.GradientTransformation
+    batches: Batches
+    batch_size: int
+    steps: int
+    seed: int
+    teachers: Sequence[Network] = ()
+
+
+def fit(
+    network: Network, task: Task, folder: Path, checkpoint_every: int, on_step: Callable[[int], None] = lambda _: None
+) -> None:
+    """Trains `network` in place on all devices of all processes, from the last checkpoint in `folder`.
+
+    Batches and random keys depend only on the step, and batch norm spans the whole batch, so neither
+    a restart nor the number of devices changes the result.
+    """
+    if task.batch_size % jax.device_count():
+        raise UsageError(f"A batch of {task.batch_size} cannot be split over {jax.device_count()} devices.")
+    mesh = Mesh(np.array(jax.devices()), ("batch",))
+    everywhere, by_example = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
+    network.train()
+    for teacher in task.teachers:
+        teacher.eval()
+    graph, parameters, statistics = nnx.split(network, nnx.Param, ...)
+    teacher_graph, teacher_state = nnx.split(list(task.teachers))
+    state = _placed(TrainState(parameters, statistics, jax.jit(task.optimizer.init)(parameters)), everywhere)
+    teacher_state = _placed(teacher_state, everywhere)
+    share = task.batch_size // jax.process_count()
+    part = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
+    options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
+    with ocp.CheckpointManager(folder.absolute() / "checkpoints", options=options) as checkpoints:
+        start = checkpoints.latest_step() or 0
+        if start:
+            state = _unpacked(checkpoints.restore(start, args=ocp.args.StandardRestore(_packed(state))), state)
+        log = MetricsLog(folder / "metrics.jsonl", start, is_writer=jax.process_index() == 0)
+        on_step(start)
+        losses: list[jax.Array] = []
+        with closing(task.batches(range(start, task.steps), part)) as batches:  # type: ignore[type-var]
+            for done in range(start + 1, task.steps + 1):
+                asked = time.perf_counter()
+                batch = next(batches)
+                if not losses or losses[-1].is_ready():
+                    log.add_wait(time.perf_counter() - asked)
+                state, loss = train_step(
+                    state,
+                    teacher_state,
+                    _placed(batch, by_example),
+                    np.array([task.seed, done], np.uint32),
+                    graphs=(graph, teacher_graph),
+                    objective=task.objective,
+                    optimizer=task.optimizer,
+                )
+                losses.append(loss)
+                is_due = done % checkpoint_every == 0 and done < task.steps
+                if is_due or done % _LOG_EVERY == 0 or done == task.steps:
+                    values = np.array(jax.device_get(losses))
+                    if not np.isfinite(values).all():
+                        step = done - len(values) + 1 + int(np.isfinite(values).argmin())
+                        raise TrainingError(_diverged(step, checkpoints))
+                    log.add(done, float(values.mean()))
+                    losses = []
+                    on_step(done)
+                if is_due:
+                    checkpoints.save(done, args=ocp.args.StandardSave(_packed(state)))
+    # By way of the host, so that the network is no longer tied to this mesh.
+    nnx.update(network, *jax.tree.map(jnp.asarray, jax.device_get((state.parameters, state.statistics))))
+
+
+@functools.partial(jax.jit, static_argnames=("graphs", "objective", "optimizer"), donate_argnames="state")
+def train_step(
+    state: TrainState,
+    teacher_state: nnx.State,
+    batch: Any,
+    seed_and_step: jax.Array,
+    *,
+    graphs: tuple[nnx.GraphDef, nnx.GraphDef],
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+) -> tuple[TrainState, jax.Array]:
+    """The loss is NaN if it, or anything in the new state, is not finite."""
+    key = jax.random.fold_in(jax.random.key(seed_and_step[0]), seed_and_step[1])
+
+    def loss_of(parameters: nnx.State) -> tuple[jax.Array, nnx.State]:
+        network = nnx.merge(graphs[0], parameters, state.statistics, copy=True)
+        loss = objective(network, nnx.merge(graphs[1], teacher_state, copy=True), batch, key)
+        return loss, nnx.split(network, nnx.Param, ...)[2]
+
+    (loss, statistics), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.parameters)
+    updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.parameters)
+    parameters = optax.apply_updates(state.parameters, updates)
+    is_sound = jnp.isfinite(optax.tree.norm((parameters, statistics)))
+    return TrainState(parameters, statistics, optimizer_state), jnp.where(is_sound, loss, jnp.nan)
+
+
+def _placed(tree: Any, sharding: NamedSharding) -> Any:
+    return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), tree)
+
+
+def _packed(state: TrainState) -> dict[str, jax.Array]:
+    """One vector for each type of number: Orbax takes far longer over hundreds of small arrays."""
+    leaves = jax.tree.leaves(state)
+    return _concatenate({str(kind): [a for a in leaves if a.dtype == kind] for kind in {a.dtype for a in leaves}})
+
+
+@jax.jit
+def _concatenate(groups: dict[str, list[jax.Array]]) -> dict[str, jax.Array]:
+    return {kind: jnp.concatenate([array.ravel() for array in arrays]) for kind, arrays in groups.items()}
+
+
+def _unpacked(vectors: dict[str, jax.Array], like: TrainState) -> TrainState:
+    left = {kind: np.asarray(vector) for kind, vector in vectors.items()}
+
+    def take(array: jax.Array) -> jax.Array:
+        values, left[str(array.dtype)] = np.split(left[str(array.dtype)], [array.size])
+        return jax.make_array_from_process_local_data(array.sharding, values.reshape(array.shape))
+
+    return jax.tree.map(take, like)
+
+
+def _diverged(step: int, checkpoints: ocp.CheckpointManager) -> str:
+    checkpoints.wait_until_finished()
+    last = checkpoints.latest_step()
+    kept = (
+        f"The last good checkpoint, of step {last}, is in {checkpoints.directory}."
+        if last
+        else "No checkpoint was due yet."
+    )
+    return f"The loss or the weights stopped being finite at step {step}. {kept} Try a lower learning rate."

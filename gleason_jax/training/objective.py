@@ -1,0 +1,40 @@
+"""What the Gleason networks minimize: a loss on every labelled cell of a sheet, and a teacher's opinion."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from gleason_jax.networks.network import Network
+from gleason_jax.slides.labels import Label
+from gleason_jax.training.augmentation import augment
+from gleason_jax.training.data.sheets import Sheet
+from gleason_jax.training.losses import LOSSES
+from gleason_jax.training.recipe import Augmentation
+
+
+@dataclass(frozen=True)
+class CellObjective:
+    loss: str
+    augmentation: Augmentation
+    teacher_share: float
+
+    def __call__(self, network: Network, teachers: Sequence[Network], sheets: Sheet, key: jax.Array) -> jax.Array:
+        # The barrier keeps the augmentation from being fused into, and repeated for, each of its users.
+        sheets = jax.lax.optimization_barrier(augment(key, sheets, self.augmentation))
+        pixels, visible, side = jnp.asarray(sheets.pixels), jnp.asarray(sheets.visible), sheets.visible.shape[1]
+        losses = LOSSES[self.loss](_cell_means(network(pixels, visible), side))
+        # A cell counts by the share of it that has each label, so mixed and half-labelled cells teach too.
+        targets = _cell_means(jax.nn.one_hot(sheets.labels, Label.UNLABELLED), side) * visible[..., None]
+        if teachers:
+            logits = jnp.mean(jnp.stack([_cell_means(teacher(pixels, visible), side) for teacher in teachers]), 0)
+            opinion = jnp.pad(jax.nn.softmax(logits), ((0, 0), (0, 0), (0, 0), (0, 1))) * sheets.tissue[..., None]
+            targets *= 1 - self.teacher_share
+            targets += jax.lax.stop_gradient(opinion) * (1 - targets.sum(-1, keepdims=True))
+        return (losses * targets).sum() / jnp.maximum(targets.sum(), 1)
+
+
+def _cell_means(maps: jax.Array, side: int) -> jax.Array:
+    count, size, _, channels = maps.shape
+    return maps.astype(jnp.float32).reshape(count, side, size // side, side, size // side, channels).mean((2, 4))

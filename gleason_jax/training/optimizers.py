@@ -1,0 +1,26 @@
+"""Optax optimizers for a recipe's settings."""
+
+import functools
+
+import jax
+import optax
+
+from gleason_jax.training.recipe import AdamW, RmsProp
+
+
+# Cached, so that stages with the same settings share one compiled step.
+@functools.cache
+def build_optimizer(settings: AdamW | RmsProp, steps: int) -> optax.GradientTransformation:
+    if isinstance(settings, RmsProp):
+        rate = optax.exponential_decay(settings.rate, settings.rate_decay_steps, settings.rate_decay)
+        # TensorFlow 1 starts the mean square at one. From Optax's zero, the first steps are far larger.
+        return optax.rmsprop(rate, settings.decay, settings.epsilon, initial_scale=1.0, momentum=settings.momentum)
+    rate = optax.warmup_cosine_decay_schedule(
+        settings.rate / 100, settings.rate, int(settings.warmup_share * steps), steps, settings.rate / 100
+    )
+    adamw = optax.adamw(rate, weight_decay=settings.weight_decay, mask=_kernels_only)
+    return optax.chain(optax.clip_by_global_norm(5.0), adamw)
+
+
+def _kernels_only(parameters: optax.Params) -> optax.Params:
+    return jax.tree.map(lambda array: array.ndim > 1, parameters)

@@ -1,0 +1,84 @@
+"""Refitting a model's second stage alone, to another lab's slide grades."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gleason_jax.errors import UsageError
+from gleason_jax.files import fingerprint
+from gleason_jax.grading.grade import grade_cells
+from gleason_jax.grading.isup import grade_index
+from gleason_jax.inference.engine import Engine
+from gleason_jax.metrics import share
+from gleason_jax.models.folder import save_model
+from gleason_jax.models.model import Model
+from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.runs.pipeline import map_slides
+from gleason_jax.training.data.discovery import find_sources
+from gleason_jax.training.data.source import TRAIN, DataOptions, Source
+from gleason_jax.training.second_stage import FOLDS, MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
+from gleason_jax.training.workspace import Workspace
+from gleason_jax.vocabulary import GRADES
+
+
+def recalibrate(model: Model, data: Sequence[Path], workspace: Workspace, options: DataOptions | None = None) -> Model:
+    """Saves `model`'s networks with new thresholds and a new SVM, fitted to the graded slides of the train split.
+
+    Slides that cannot be graded are left out, and named in the new model's provenance.
+    """
+    if workspace.has_model:
+        raise UsageError(f"{workspace.out} already holds a model. Choose another --out.")
+    if not model.settings.trained:
+        raise UsageError(f"The model {model.settings.name} has random weights.")
+    options = options or DataOptions()
+    sources = [s for s in find_sources(data, options) if s.grade_group is not None and s.split == TRAIN]
+    _check_enough([GradedCells(np.empty(0), s.grade_group or 0, _case(s)) for s in sources])
+    seen = set(model.settings.trained_on)
+    if known := [source.image for source in sources if fingerprint(source.image) in seen]:
+        raise UsageError(
+            f"The networks were trained on {len(known)} of these slides, such as {known[0]}. Leave those out."
+        )
+    requests = [SlideRequest(source.image, options.mpp, source.mpp) for source in sources]
+    slides, left_out = [], {}
+    for source, mapped in zip(sources, map_slides(Engine(model), requests), strict=True):
+        if mapped.heatmap:
+            slides.append(
+                GradedCells(
+                    mapped.heatmap.cell_probabilities, source.grade_group or 0, _case(source), source.pattern_shares
+                )
+            )
+        else:
+            left_out[source.image.name] = mapped.message
+        workspace.on_progress("Heatmaps", len(slides) + len(left_out), len(sources))
+    _check_enough(slides, f" {len(left_out)} could not be graded: {list(left_out.items())[:3]}")
+    stage = fit_second_stage(slides)
+    before = [
+        grade_cells(s.probabilities, model.settings.thresholds, model.svm).grade == GRADES[grade_index(s.grade_group)]
+        for s in slides
+    ]
+    report = {
+        **stage.report,
+        "real_slides": len(slides),
+        "composites": 0,
+        "agreement_before": round(share(np.array(before)), 4),
+        "left_out": left_out,
+    }
+    result = model.with_settings(name=workspace.out.resolve().name, thresholds=stage.thresholds)
+    result = replace(result.with_provenance({"second_stage": report, "parent": model.label}), svm=stage.svm)
+    save_model(result, workspace.out)
+    return result
+
+
+def _case(source: Source) -> str:
+    return (source.case or fingerprint(source.image)).casefold()
+
+
+def _check_enough(slides: Sequence[GradedCells], remark: str = "") -> None:
+    if scarce := scarce_grades(slides, MIN_SLIDES_A_GRADE):
+        raise UsageError(
+            f"Each grade needs {MIN_SLIDES_A_GRADE} slides; there are fewer of {', '.join(scarce)}.{remark}"
+        )
+    if len({slide.case for slide in slides}) < FOLDS:
+        raise UsageError(f"The slides must come from at least {FOLDS} cases.{remark}")

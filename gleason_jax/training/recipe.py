@@ -1,0 +1,167 @@
+"""Every setting of a training run, as data that a JSON or TOML file can hold."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from gleason_jax.errors import UsageError, describe_validation
+from gleason_jax.models.model import PixelSize
+from gleason_jax.networks.architecture import Architecture
+from gleason_jax.networks.resnet import IMAGENET_RESNET18
+from gleason_jax.stain import TYPICAL_HE, Density
+from gleason_jax.vocabulary import Precision
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A checked copy. Tables merge field by field, and a table given for a list changes each item."""
+        try:
+            return self.model_validate(_merged(self.model_dump(), changes))
+        except ValidationError as error:
+            raise UsageError(f"The recipe is wrong: {describe_validation(error)}") from error
+
+
+class Sampling(Settings):
+    sheet_cells: int = Field(6, ge=2, le=32)
+    collage_share: Share = 0.5
+    # Collage tiles that get an edge of glass.
+    edge_share: Share = 0.2
+    # Tiles are enlarged or shrunk by up to 1 + zoom.
+    zoom: Share = 0.2
+    # Non-tumor, GP3, GP4, GP5, and tumor of no stated pattern.
+    class_weights: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (
+        1,
+        1,
+        1,
+        1,
+        0.5,
+    )
+    # Used only where a teacher can label the cells.
+    unlabelled_weight: NonNegativeFloat = 2.0
+    # In the order the data sets are given; 1 for those not listed.
+    data_set_weights: tuple[PositiveFloat, ...] = ()
+    # 0 draws slides alike, and 1 in proportion to their cells of the class.
+    slide_size_power: Share = 0.0
+
+    def data_set_weight(self, data_set: int) -> float:
+        return self.data_set_weights[data_set] if data_set < len(self.data_set_weights) else 1.0
+
+
+class Augmentation(Settings):
+    """The first four are the paper's deltas. Zero turns a step off."""
+
+    saturation: NonNegativeFloat = 0.4
+    brightness: NonNegativeFloat = 0.06
+    contrast: NonNegativeFloat = 0.2
+    hue: NonNegativeFloat = 0.04
+    cutout_px: int = Field(0, ge=0)
+    # Hematoxylin and eosin are each scaled by up to exp(±stain).
+    stain: NonNegativeFloat = 0.5
+    # From blurred (-sharpness) to sharpened, with some sensor noise.
+    sharpness: Share = 1.0
+
+
+class AdamW(Settings):
+    """With linear warm-up and cosine decay."""
+
+    kind: Literal["adamw"] = "adamw"
+    rate: PositiveFloat = 2e-3
+    weight_decay: NonNegativeFloat = 0.05
+    warmup_share: float = Field(0.05, ge=0, lt=1)
+
+
+class RmsProp(Settings):
+    """TensorFlow 1's, with the rate multiplied by `rate_decay` over every `rate_decay_steps`."""
+
+    kind: Literal["rmsprop"] = "rmsprop"
+    rate: PositiveFloat
+    rate_decay: PositiveFloat
+    rate_decay_steps: PositiveInt
+    decay: Share
+    momentum: Share
+    epsilon: PositiveFloat
+
+
+class Stage(Settings):
+    """One run of the training loop."""
+
+    steps: PositiveInt = 10_000
+    # Sheets a step, over all devices.
+    batch: PositiveInt = 16
+    loss: Literal["cross_entropy", "ordinal"] = "cross_entropy"
+    optimizer: AdamW | RmsProp = Field(AdamW(), discriminator="kind")
+    augmentation: Augmentation = Augmentation()
+    sampling: Sampling = Sampling()
+    # With a teacher: its share of the loss on cells that have a label too.
+    teacher_share: Share = 0.7
+
+
+class Teacher(Settings):
+    """An ImageNet ResNet-18 that is fine-tuned in each fold, and then guides that fold's members."""
+
+    weights: str = IMAGENET_RESNET18
+    stage: Stage = Stage(steps=1500, optimizer=AdamW(rate=1e-3))
+
+
+class Recipe(Settings):
+    architecture: Architecture = Architecture(width=0.5)
+    mpp: PixelSize = 1.0
+    stain_target: Density | None = TYPICAL_HE
+    pretraining: Stage | None = None
+    teacher: Teacher | None = None
+    folds: int = Field(3, ge=2)
+    members_per_fold: PositiveInt = 1
+    # One stage for all folds, or one for each.
+    refinement: tuple[Stage, ...] = (Stage(),)
+    # Composite slides for the second stage. `None` makes some only if a grade has under ten real slides.
+    composites: int | None = Field(None, ge=0)
+    # Default: bfloat16 where the device has it. Weights and optimizer stay in float32.
+    precision: Precision | None = None
+    seed: int = Field(0, ge=0, lt=2**20)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if len(self.refinement) not in (1, self.folds):
+            raise ValueError(f"refinement must have 1 or {self.folds} stages, not {len(self.refinement)}")
+        return self
+
+    def stage_of(self, fold: int) -> Stage:
+        return self.refinement[fold % len(self.refinement)]
+
+    def with_stages(self, **changes: object) -> Self:
+        """The same changes to every stage."""
+        teacher = self.teacher and {"stage": changes}
+        return self.changed({"refinement": changes, "pretraining": self.pretraining and changes, "teacher": teacher})
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return dict(tomllib.loads(text) if path.suffix.lower() == ".toml" else json.loads(text))
+    except (OSError, ValueError, TypeError) as error:
+        raise UsageError(f"{path} cannot be read: {error}") from error
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(new, Mapping) and isinstance(old, tuple):
+        return [_merged(item, new) for item in old]
+    if isinstance(new, Mapping) and isinstance(old, dict) and new.get("kind", old.get("kind")) == old.get("kind"):
+        return old | {name: _merged(old.get(name), value) for name, value in new.items()}
+    return new

@@ -1,0 +1,175 @@
+"""The whole system from data: pre-training, refinement on folds, the ensemble and its second stage."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+
+from gleason_jax import __version__
+from gleason_jax.errors import UsageError
+from gleason_jax.inference.devices import enable_compilation_cache, fastest_precision
+from gleason_jax.models.folder import load_model, save_model
+from gleason_jax.models.model import Model, ModelSettings
+from gleason_jax.networks.resnet import ResNet18, load_torch_weights
+from gleason_jax.networks.weights import Weights
+from gleason_jax.networks.xception import Xception
+from gleason_jax.training.data.cases import assign_folds, case_numbers
+from gleason_jax.training.data.cell_store import CellStore, StoredImage
+from gleason_jax.training.data.discovery import find_sources
+from gleason_jax.training.data.source import TRAIN, DataOptions
+from gleason_jax.training.finishing import finish_model, score_cells
+from gleason_jax.training.held_out import hold_out
+from gleason_jax.training.recipe import Recipe
+from gleason_jax.training.workspace import Workspace, describe_images
+from gleason_jax.vocabulary import CLASSES
+
+PRETRAINING = "pretraining"
+
+
+def train(
+    data: Sequence[Path],
+    workspace: Workspace,
+    recipe: Recipe,
+    options: DataOptions | None = None,
+    *,
+    pretraining_data: Sequence[Path] = (),
+    start: Model | None = None,
+) -> Model | None:
+    """Trains, or resumes, and saves a model. Of several processes, only the first returns it.
+
+    With `start`, its networks are fine-tuned, and its architecture, pixel size and stain target hold.
+    """
+    if start:
+        recipe = inherit(recipe, start).changed({"pretraining": None})
+    if pretraining_data and not recipe.pretraining:
+        raise UsageError("There is pre-training data, but this recipe does not pre-train.")
+    options = options or DataOptions()
+    sources = [
+        replace(source, split=PRETRAINING) if source.data_set >= len(data) and source.split == TRAIN else source
+        for source in find_sources([*data, *pretraining_data], options)
+    ]
+    store = CellStore(workspace.cells_folder, recipe.mpp, recipe.stain_target, options)
+    return train_on_images(workspace.load_images(store, sources), workspace, recipe, start)
+
+
+def train_on_images(
+    images: Sequence[StoredImage], workspace: Workspace, recipe: Recipe, start: Model | None = None
+) -> Model | None:
+    case_numbers(images)
+    training, pretraining = (
+        [image for image in images if image.source.split == split] for split in (TRAIN, PRETRAINING)
+    )
+    if not training:
+        raise UsageError("No image is in the train split.")
+    fold_of = assign_folds(training, recipe.folds, recipe.seed)
+    described = {
+        "recipe": recipe.model_dump(mode="json"),
+        "data": describe_images(images),
+        "start": start and start.label,
+    }
+    workspace.claim("run", described)
+    if workspace.has_model:
+        return load_model(workspace.out)
+    settings = new_settings(workspace, recipe, [*training, *pretraining], start)
+    folds = []
+    for fold in range(recipe.folds):
+        members = train_fold(fold, list(compress(training, fold_of != fold)), pretraining, workspace, recipe, start)
+        folds.append((Model(settings, members), unseen_by(start, list(compress(training, fold_of == fold)))))
+    if jax.process_index():
+        return None
+    model = Model(settings, tuple(member for networks, _ in folds for member in networks.members))
+    model = finish_model(model, folds, recipe.composites, recipe.seed, workspace.on_progress)
+    model = with_split_scores(model, unseen_by(start, images))
+    save_model(model, workspace.out)
+    return model
+
+
+def train_fold(
+    fold: int,
+    images: Sequence[StoredImage],
+    pretraining: Sequence[StoredImage],
+    workspace: Workspace,
+    recipe: Recipe,
+    start: Model | None = None,
+    member_name: str = "member",
+) -> tuple[Weights, ...]:
+    """A fold's members. Without data of its own, pre-training is repeated in each fold, so that no held-out case leaks in."""
+    enable_compilation_cache()
+    prefix, dtype = f"fold{fold + 1}", compute_type(recipe)
+
+    def seed_for(name: str) -> int:
+        return zlib.crc32(f"{recipe.seed}/{name}".encode()) >> 1
+
+    pretrained = None
+    if recipe.pretraining:
+        name = PRETRAINING if pretraining else f"{prefix}-{PRETRAINING}"
+        pretrained = Xception(recipe.architecture, seed_for(name), dtype)
+        workspace.run_stage(name, pretrained, recipe.pretraining, pretraining or images, seed_for(name))
+    teachers = []
+    if recipe.teacher:
+        name = f"{prefix}-teacher"
+        teachers.append(ResNet18(load_torch_weights(recipe.teacher.weights), len(CLASSES), dtype))
+        workspace.run_stage(name, teachers[0], recipe.teacher.stage, images, seed_for(name))
+    members = []
+    for member in range(recipe.members_per_fold):
+        name, seed = f"{prefix}-{member_name}{member + 1}", seed_for(f"{prefix}-member{member + 1}")
+        network = Xception(recipe.architecture, seed, dtype)
+        if start:
+            network.load_weights(start.members[(fold * recipe.members_per_fold + member) % len(start.members)])
+        elif pretrained:
+            network.load_weights(pretrained.weights())
+        workspace.run_stage(name, network, recipe.stage_of(fold), images, seed, teachers)
+        members.append(network.weights())
+    return tuple(members)
+
+
+def compute_type(recipe: Recipe) -> jnp.dtype:
+    return jnp.dtype(recipe.precision or fastest_precision(jax.local_devices()[0]))
+
+
+def inherit(recipe: Recipe, model: Model) -> Recipe:
+    if not model.settings.trained:
+        raise UsageError(f"The model {model.settings.name} has random weights.")
+    return recipe.changed(model.settings.model_dump(include={"architecture", "mpp", "stain_target"}))
+
+
+def new_settings(
+    workspace: Workspace, recipe: Recipe, images: Sequence[StoredImage], parent: Model | None
+) -> ModelSettings:
+    seen = {image.fingerprint for image in images} | set(parent.settings.trained_on if parent else ())
+    return ModelSettings(
+        name=workspace.out.resolve().name,
+        architecture=recipe.architecture,
+        mpp=recipe.mpp,
+        stain_target=recipe.stain_target,
+        trained=True,
+        licence=parent.settings.licence if parent else "",
+        provenance={
+            "gleason_jax": __version__,
+            "recipe": recipe.model_dump(mode="json"),
+            "images": len(images),
+            "parent": parent.label if parent else None,
+        },
+        trained_on=tuple(sorted(seen)),
+    )
+
+
+def unseen_by(model: Model | None, images: Sequence[StoredImage]) -> list[StoredImage]:
+    """The images whose case has no image that `model` was trained on."""
+    if model is None:
+        return list(images)
+    cases, seen = case_numbers(images).tolist(), set(model.settings.trained_on)
+    seen_cases = {case for case, image in zip(cases, images, strict=True) if image.fingerprint in seen}
+    return [image for case, image in zip(cases, images, strict=True) if case not in seen_cases]
+
+
+def with_split_scores(model: Model, images: Sequence[StoredImage]) -> Model:
+    for split in sorted({image.source.split for image in images} - {TRAIN, PRETRAINING}):
+        chosen = [image for image in images if image.source.split == split]
+        if held_out := list(hold_out(model, model.settings.context, chosen)):
+            model = model.with_provenance({f"{split}_cells": score_cells(held_out)})
+    return model

@@ -1,0 +1,119 @@
+"""Hyperparameter tuning with Optuna. A trial trains one network and is scored on a held-out fold."""
+
+import json
+from collections.abc import Sequence
+from itertools import compress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gleason_jax.errors import TrainingError, UsageError
+from gleason_jax.files import replacing
+from gleason_jax.models.model import Model
+from gleason_jax.slides.labels import Label
+from gleason_jax.training.data.cases import assign_folds, case_numbers
+from gleason_jax.training.data.cell_store import CellStore
+from gleason_jax.training.data.discovery import find_sources
+from gleason_jax.training.data.source import TRAIN, DataOptions
+from gleason_jax.training.held_out import HeldOut, hold_out
+from gleason_jax.training.losses import cross_entropy
+from gleason_jax.training.recipe import AdamW, Recipe, Stage
+from gleason_jax.training.system import inherit, new_settings, train_fold, unseen_by
+from gleason_jax.training.workspace import Workspace, describe_images
+
+if TYPE_CHECKING:
+    from optuna.trial import BaseTrial
+
+
+def tune(
+    data: Sequence[Path],
+    workspace: Workspace,
+    recipe: Recipe,
+    trials: int,
+    options: DataOptions | None = None,
+    start: Model | None = None,
+) -> tuple[Recipe, float]:
+    """Tunes the refinement stage until `trials` are done, and writes the best recipe to `recipe.json`.
+
+    Returns it with its held-out loss. Pre-training and the teacher are trained once, for all trials.
+    """
+    try:
+        import optuna
+    except ImportError as error:
+        raise UsageError("Tuning needs Optuna. Install the 'tune' extra: pip install '.[tune]'.") from error
+    recipe = inherit(recipe, start).changed({"pretraining": None}) if start else recipe
+    options = options or DataOptions()
+    store = CellStore(workspace.cells_folder, recipe.mpp, recipe.stain_target, options)
+    images = workspace.load_images(store, find_sources(data, options))
+    case_numbers(images)
+    training = [image for image in images if image.source.split == TRAIN]
+    if not training:
+        raise UsageError("No image is in the train split.")
+    is_held = assign_folds(training, recipe.folds, recipe.seed) == 0
+    fitted, held = list(compress(training, ~is_held)), unseen_by(start, list(compress(training, is_held)))
+    if not any((image.cell_labels != Label.UNLABELLED).any() for image in held):
+        raise UsageError("The held-out fold has no labelled cells that the networks have not seen.")
+    workspace.claim(
+        "tuning",
+        {"recipe": recipe.model_dump(mode="json"), "data": describe_images(images), "start": start and start.label},
+    )
+    settings = new_settings(workspace, recipe, fitted, start)
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    journal = optuna.storages.journal.JournalFileBackend(str(workspace.folder / "study.log"))
+    study = optuna.create_study(
+        storage=optuna.storages.JournalStorage(journal), study_name="tuning", load_if_exists=True
+    )
+    states = optuna.trial.TrialState
+    while (done := len(study.get_trials(states=(states.COMPLETE, states.PRUNED)))) < trials:
+        if interrupted := study.get_trials(states=(states.RUNNING,)):
+            # Asked for again with the same values, it goes on from its checkpoint.
+            study.enqueue_trial(interrupted[0].params)
+            study.tell(interrupted[0].number, state=states.FAIL)
+        study.sampler = optuna.samplers.TPESampler(seed=recipe.seed + done)
+        trial = study.ask()
+        tried = recipe.changed(
+            {"refinement": [_suggest(trial, recipe.stage_of(0)).model_dump()], "members_per_fold": 1}
+        )
+        try:
+            members = train_fold(0, fitted, (), workspace, tried, start, member_name=f"trial{done + 1}-member")
+        except TrainingError:
+            study.tell(trial, state=states.PRUNED)
+        else:
+            study.tell(trial, balanced_loss(list(hold_out(Model(settings, members), "tissue", held))))
+        workspace.on_progress("Trials", done + 1, trials)
+    if not study.get_trials(states=(states.COMPLETE,)):
+        raise TrainingError("Every trial's loss stopped being finite. Start from a lower learning rate.")
+    stage = _suggest(optuna.trial.FixedTrial(study.best_params), recipe.stage_of(0))
+    best = recipe.changed({"refinement": [stage.model_dump()]})
+    with replacing(workspace.out / "recipe.json") as scratch:
+        scratch.write_text(json.dumps(best.model_dump(mode="json"), indent=2) + "\n")
+    return best, study.best_value
+
+
+def balanced_loss(held_out: Sequence[HeldOut]) -> float:
+    """Cross-entropy with each label counting alike."""
+    labels = np.concatenate([one.labels for one in held_out])
+    losses = np.asarray(cross_entropy(np.log(np.concatenate([one.probabilities for one in held_out]) + 1e-9)))
+    return float(
+        np.mean([losses[labels == label, label].mean() for label in set(labels.tolist()) - {Label.UNLABELLED}])
+    )
+
+
+def _suggest(trial: "BaseTrial", stage: Stage) -> Stage:
+    """The settings that eTable 8 shows were tuned, or AdamW's counterparts."""
+    rate = stage.optimizer.rate
+    optimizer: dict[str, float] = {"rate": trial.suggest_float("rate", rate / 10, rate * 10, log=True)}
+    if isinstance(stage.optimizer, AdamW):
+        optimizer["weight_decay"] = trial.suggest_float("weight_decay", 1e-3, 0.3, log=True)
+    else:
+        optimizer |= {
+            "rate_decay": trial.suggest_float("rate_decay", 0.5, 0.95),
+            "rate_decay_steps": trial.suggest_int("rate_decay_steps", max(1, stage.steps // 5), stage.steps),
+            "decay": trial.suggest_categorical("decay", [0.9, 0.95]),
+            "momentum": trial.suggest_categorical("momentum", [0.7, 0.9]),
+            "epsilon": trial.suggest_float("epsilon", 1e-3, 1.0, log=True),
+        }
+    highest = {"saturation": 0.8, "brightness": 0.4, "contrast": 0.7, "hue": 0.08, "stain": 0.8}
+    augmentation = {name: trial.suggest_float(name, 0, high) for name, high in highest.items()}
+    return stage.changed({"optimizer": optimizer, "augmentation": augmentation})

@@ -1,0 +1,132 @@
+"""A training run's folder, and the stages that run in it. A finished stage is never run again."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jax
+import safetensors.numpy
+from jax.experimental import multihost_utils
+
+from gleason_jax.errors import UsageError
+from gleason_jax.files import replacing
+from gleason_jax.models.folder import SETTINGS_FILE, save_arrays
+from gleason_jax.networks.network import Network
+from gleason_jax.threads import usable_cores
+from gleason_jax.training.data.cell_store import CellStore, StoredImage
+from gleason_jax.training.data.sheets import SheetSampler, sheet_batches
+from gleason_jax.training.data.source import Source
+from gleason_jax.training.loop import Task, fit
+from gleason_jax.training.metrics_log import plot_curves
+from gleason_jax.training.objective import CellObjective
+from gleason_jax.training.optimizers import build_optimizer
+from gleason_jax.training.recipe import Stage
+
+FORMAT_VERSION = 1
+
+# Called with what is being done, how much of it is done, and how much there is.
+OnProgress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The model goes into `out`, and all else into `out/training`. No other field changes the result."""
+
+    out: Path
+    # For the stored cells, which runs on the same data can share.
+    cache: Path | None = None
+    checkpoint_every: int = 500
+    # Processes that draw sheets. Default: none beside a CPU's own training, else most of the cores.
+    workers: int | None = None
+    on_progress: OnProgress = lambda _what, _done, _total: None
+
+    @property
+    def folder(self) -> Path:
+        return self.out / "training"
+
+    @property
+    def cells_folder(self) -> Path:
+        return self.cache or self.folder / "cells"
+
+    @property
+    def has_model(self) -> bool:
+        return (self.out / SETTINGS_FILE).exists()
+
+    def claim(self, name: str, description: Mapping[str, object]) -> None:
+        """Records what the folder is for, or refuses to go on if it was for something else."""
+        record = self.folder / f"{name}.json"
+        described = json.loads(json.dumps({"format_version": FORMAT_VERSION, **description}))
+        if record.exists():
+            stored = json.loads(record.read_bytes())
+            if differing := [key for key in described if stored.get(key) != described[key]]:
+                raise UsageError(
+                    f"{self.out} holds a run with another {differing[0]}; see {record}. Choose another --out."
+                )
+        elif self.has_model:
+            raise UsageError(f"{self.out} already holds a model. Choose another --out.")
+        else:
+            with replacing(record) as scratch:
+                scratch.write_text(json.dumps(described, indent=2) + "\n")
+
+    def load_images(self, store: CellStore, sources: Sequence[Source]) -> list[StoredImage]:
+        if jax.process_count() > 1:
+            list(store.load_all(sources[jax.process_index() :: jax.process_count()]))
+            multihost_utils.sync_global_devices("stored")
+        images: list[StoredImage] = []
+        for image in store.load_all(sources):
+            images.append(image)
+            self.on_progress("Reading images", len(images), len(sources))
+        return images
+
+    def run_stage(
+        self,
+        name: str,
+        network: Network,
+        stage: Stage,
+        images: Sequence[StoredImage],
+        seed: int,
+        teachers: Sequence[Network] = (),
+    ) -> None:
+        """Trains `network` in place, or loads what this stage gave before."""
+        folder = self.folder / name
+        result = folder / "weights.safetensors"
+        if result.exists():
+            network.load_weights(safetensors.numpy.load_file(result))
+            return
+        sampler = SheetSampler(images, stage.sampling, seed, unlabelled_too=bool(teachers))
+        default_workers = 0 if jax.default_backend() == "cpu" else min(usable_cores() - 1, 12)
+        workers = default_workers if self.workers is None else self.workers
+        task = Task(
+            CellObjective(stage.loss, stage.augmentation, stage.teacher_share),
+            build_optimizer(stage.optimizer, stage.steps),
+            lambda steps, part: sheet_batches(sampler, steps, stage.batch, part, workers),
+            stage.batch,
+            stage.steps,
+            seed,
+            teachers,
+        )
+        fit(network, task, folder, self.checkpoint_every, lambda done: self.on_progress(name, done, stage.steps))
+        if jax.process_index() == 0:
+            save_arrays(network.weights(), result)
+            shutil.rmtree(folder / "checkpoints")
+            plot_curves(self.folder)
+        multihost_utils.sync_global_devices(name)
+
+
+def describe_images(images: Sequence[StoredImage]) -> str:
+    """A hash of the images, their labels and their roles, wherever the files lie."""
+    facts = [
+        (
+            i.pixels_path.name,
+            i.source.data_set,
+            i.source.case,
+            i.source.split,
+            i.source.grade_group,
+            i.source.pattern_shares,
+        )
+        for i in images
+    ]
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
