@@ -170,9 +170,7 @@ def _report(result: dict[str, Any]) -> None:
         show(f"Fastest peer, {peer['name']}: {peer['slides_per_hour']:,.1f} slides an hour ({peer['seconds']:.1f} s)")
         for tried in peer["tried"]:
             show(f"  on a sample, {tried['peer']}: {tried['ms_per_cell']:.0f} ms a cell")
-        show(
-            f"Ratio: {result['ratio_vs_fastest_peer']:.1f} times. The peer runs the window context, and we run tissue."
-        )
+        show(f"Ratio: {result['ratio_vs_fastest_peer']:.1f} times (the peer's context is window; ours is tissue).")
 
 
 if __name__ == "__main__":

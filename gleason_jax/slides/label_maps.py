@@ -50,7 +50,7 @@ def map_regions(
 def map_mask(
     path: Path, scheme: str | None, renamed: Mapping[str, str], slide: Slide, wanted: np.ndarray
 ) -> np.ndarray:
-    """As `map_regions`, for the `wanted` cells. The mask covers the slide's pixels, whatever size it states for its own."""
+    """As `map_regions`, for the `wanted` cells. The mask covers the slide, whatever pixel size it states."""
     rows, columns = np.nonzero(wanted.repeat(LABELS_A_CELL, 0).repeat(LABELS_A_CELL, 1))
     fractions = (np.stack([columns, rows], axis=1) + 0.5) * LABEL_UM / slide.size_um
     on_slide = (fractions < 1).all(1)

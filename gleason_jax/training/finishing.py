@@ -65,7 +65,7 @@ def score_cells(held_out: Sequence[HeldOut]) -> dict[str, float | None]:
 
 
 def _scorable(held_out: Sequence[HeldOut]) -> Sequence[HeldOut]:
-    """Patches without a case may share a patient with the training folds, so they are scored only if nothing else is there."""
+    """Patches without a case may share a patient with other folds, so they count only if nothing else does."""
     return [one for one in held_out if one.image.source.case or not one.image.source.is_patch] or held_out
 
 

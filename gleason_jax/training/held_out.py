@@ -41,21 +41,24 @@ def scoring_engine(model: Model, context: Context) -> Engine:
     return Engine(model, context, limits=limits)
 
 
-def classify(engine: Engine, image: StoredImage, mask: np.ndarray | None = None) -> np.ndarray:
-    """`[cells, 4]` for the image's tissue, or for the cells of `mask`."""
-    mask = image.mask if mask is None else mask
+def classify(engine: Engine, cells: np.ndarray, pixels: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`[n, 4]` for the `wanted` of an image's `cells` and their `pixels`. Cells not listed are glass."""
+    graded = tuple(cells[wanted].T)
+    mask = np.zeros(cells.max(0, initial=0) + 1, bool)
+    mask[graded] = True
+    numbers = {(row, column): number for number, (row, column) in enumerate(cells.tolist())}
     grid = np.zeros((*mask.shape, len(CLASSES)), np.float32)
     for chunk in engine.plan(mask):
-        numbers = np.array([image.index.get((row, column), -1) for row, column in chunk.cells.tolist()])
-        pixels = image.pixels[numbers]
-        pixels[numbers < 0] = GLASS
-        (grid[tuple(chunk.cells[: chunk.graded].T)],) = engine.probabilities([chunk], [pixels])
-    return grid[mask]
+        needed = np.array([numbers.get((row, column), -1) for row, column in chunk.cells.tolist()])
+        found = pixels[needed]
+        found[needed < 0] = GLASS
+        (grid[tuple(chunk.cells[: chunk.graded].T)],) = engine.probabilities([chunk], [found])
+    return grid[graded]
 
 
 def hold_out(model: Model, context: Context, images: Sequence[StoredImage], fold: int = 0) -> Iterator[HeldOut]:
     engine = scoring_engine(model, context)
-    return (HeldOut(image, fold, classify(engine, image)) for image in images if image.is_tissue.any())
+    return (HeldOut(i, fold, classify(engine, i.cells, i.pixels, i.is_tissue)) for i in images if i.is_tissue.any())
 
 
 def sample_windows(model: Model, held_out: Sequence[HeldOut], cells: int) -> tuple[np.ndarray, ...]:
@@ -65,9 +68,8 @@ def sample_windows(model: Model, held_out: Sequence[HeldOut], cells: int) -> tup
     parts = [(np.empty(0, int), np.empty((0, len(CLASSES))), np.empty((0, len(CLASSES))))]
     for one in held_out:
         chosen = (one.labels != Label.UNLABELLED) & (generator.random(len(one.labels)) * labelled < cells)
-        mask = one.image.mask
-        mask[mask.copy()] = chosen
-        parts.append((one.labels[chosen], one.probabilities[chosen], classify(engine, one.image, mask)))
+        windows = classify(engine, one.image.cells, one.image.pixels, np.flatnonzero(one.image.is_tissue)[chosen])
+        parts.append((one.labels[chosen], one.probabilities[chosen], windows))
     return tuple(np.concatenate(column) for column in zip(*parts, strict=True))
 
 

@@ -59,6 +59,8 @@ class Sampling(Settings):
     data_set_weights: tuple[PositiveFloat, ...] = ()
     # 0 draws slides alike, and 1 in proportion to their cells of the class.
     slide_size_power: Share = 0.0
+    # Steps that each batch serves, augmented anew each time. Raise it if a GPU waits for input.
+    reuse: PositiveInt = 1
 
     def data_set_weight(self, data_set: int) -> float:
         return self.data_set_weights[data_set] if data_set < len(self.data_set_weights) else 1.0

@@ -97,7 +97,7 @@ def train_fold(
     start: Model | None = None,
     member_name: str = "member",
 ) -> tuple[Weights, ...]:
-    """A fold's members. Without data of its own, pre-training is repeated in each fold, so that no held-out case leaks in."""
+    """A fold's members. Without data of its own, pre-training is repeated in each fold, to leak no held-out case."""
     enable_compilation_cache()
     prefix, dtype = f"fold{fold + 1}", compute_type(recipe)
 

@@ -32,8 +32,8 @@ FORMAT_VERSION = 1
 MAX_PATCH_UM = 2500
 
 _CELLS_AT_ONCE = 2048
-# Smaller patches are mirrored out to this, or their size would give their data set away.
-_MIN_PATCH_CELLS = 3
+# Smaller patches are mirrored out to this, or a frame of glass would give their data set away.
+_MIN_PATCH_CELLS = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +62,6 @@ class StoredImage:
     @functools.cached_property
     def index(self) -> dict[tuple[int, int], int]:
         return {(row, column): number for number, (row, column) in enumerate(self.cells.tolist())}
-
-    @property
-    def mask(self) -> np.ndarray:
-        mask = np.zeros(self.cells.max(0, initial=0) + 1, bool)
-        mask[tuple(self.cells.T)] = self.is_tissue
-        return mask
 
     def crop(self, blocks: np.ndarray, top: float, left: float, height: float, width: float, fill: int) -> np.ndarray:
         """A rectangle, measured in cells, of `blocks`: this image's `pixels`, its `labels`, or the like."""
@@ -154,7 +148,8 @@ class CellStore:
     def _store_patch(self, source: Source, slide: Slide, path: Path) -> dict[str, np.ndarray]:
         if max(slide.size_um) > MAX_PATCH_UM:
             raise SlideError(f"It has one label but is over {MAX_PATCH_UM} µm wide. A slide needs outlines or a grade.")
-        patch = read_patch(slide, self.mpp, self.stain_target)
+        # Resampling blends the outermost pixels with the glass beyond them.
+        patch = _read_patch(slide, self.mpp, self.stain_target)[1:-1, 1:-1]
         cell_px = round(CELL_UM / self.mpp)
         missing = [max(_MIN_PATCH_CELLS, math.ceil(side / cell_px)) * cell_px - side for side in patch.shape[:2]]
         mirrored = np.pad(patch, [(more // 2, more - more // 2) for more in missing] + [(0, 0)], "symmetric")
@@ -166,9 +161,9 @@ class CellStore:
         return {"cells": cells, "is_tissue": np.ones(len(cells), bool), "labels": labels, "descriptor": np.empty(0)}
 
 
-def read_patch(slide: Slide, mpp: float, stain_target: stain.Density | None) -> np.ndarray:
+def _read_patch(slide: Slide, mpp: float, stain_target: stain.Density | None) -> np.ndarray:
     """A whole small image. It shows no bare glass to measure, so glass is taken to be white."""
-    width, height = (max(1, int(side / mpp)) for side in slide.size_um)
+    width, height = (max(3, int(side / mpp)) for side in slide.size_um)
     patch = np.ascontiguousarray(
         read_squares(slide, mpp, np.zeros((1, 2), int), max(width, height))[:, :height, :width]
     )

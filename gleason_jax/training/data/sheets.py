@@ -187,16 +187,18 @@ def sheet_batches(sampler: SheetSampler, steps: range, batch: int, part: slice, 
     """For each step, this process's `part` of the batch. With `workers`, they are drawn in other processes."""
     import grain
 
-    def draw(step: int) -> Sheet:
-        sheets = map(sampler, range(step * batch, (step + 1) * batch)[part])
+    def draw(number: int) -> Sheet:
+        sheets = map(sampler, range(number * batch, (number + 1) * batch)[part])
         return Sheet(*map(np.stack, zip(*sheets, strict=True)))
 
-    data = grain.MapDataset.range(steps.start, steps.stop).map(draw)
+    reuse = sampler.sampling.reuse
+    data = grain.MapDataset.range(steps.start // reuse, -(-steps.stop // reuse)).map(draw)
     batches = data.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4))
     if workers:
         batches = batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=4))
     iterator = iter(batches)
     try:
-        yield from iterator
+        repeated = (sheets for sheets in iterator for _ in range(reuse))
+        yield from itertools.islice(repeated, steps.start % reuse, None)
     finally:
         iterator.close()

@@ -1,0 +1,1 @@
+"""Training recipes. They run from a checkout."""
