@@ -58,11 +58,11 @@ def read_windows(path: Path, slide_mpp: tuple[float, float], cells: np.ndarray, 
     window_px = round(window_um / mpp)
     with openslide.OpenSlide(path) as slide:
         level = slide.get_best_level_for_downsample(1.05 * mpp / max(slide_mpp))
-        size = tuple(round(window_um / side / slide.level_downsamples[level]) for side in slide_mpp)
+        width, height = (round(window_um / side / slide.level_downsamples[level]) for side in slide_mpp)
 
         def read(cell: np.ndarray) -> np.ndarray:
             x, y = np.round(((cell[::-1] + 0.5) * CELL_UM - window_um / 2) / slide_mpp).astype(int).tolist()
-            region = np.asarray(slide.read_region((x, y), level, size))
+            region = np.asarray(slide.read_region((x, y), level, (width, height)))
             rgba = cv2.resize(region, (window_px, window_px), interpolation=cv2.INTER_AREA)
             # What lies outside the slide is transparent black.
             return cv2.add(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), cv2.cvtColor(255 - rgba[..., 3], cv2.COLOR_GRAY2RGB))

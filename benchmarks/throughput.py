@@ -161,9 +161,8 @@ def _report(result: dict[str, Any]) -> None:
         show(f"{topic.title()}: " + ", ".join(f"{name} {value}" for name, value in result[topic].items()))
     kind = "synthetic" if result["synthetic"] else "given"
     show(f"Slides: {result['slides']} {kind}, {result['tissue_mm2']:.1f} mm² of tissue, {result['cells']:,} cells")
-    show(
-        f"gleason-jax, {result['precision']}: {result['slides_per_hour']:,.0f} slides an hour ({result['seconds']:.2f} s)"
-    )
+    speed = f"{result['slides_per_hour']:,.0f} slides an hour ({result['seconds']:.2f} s)"
+    show(f"gleason-jax, {result['precision']}: {speed}")
     show("  stages, which overlap: " + ", ".join(f"{name} {s:.2f} s" for name, s in result["stage_seconds"].items()))
     show(f"  compiling, not counted: {result['compile_seconds']:.1f} s; peak memory: {result['peak_memory_gb']:.2f} GB")
     if peer := result.get("peer"):

@@ -18,6 +18,7 @@ import numpy as np
 import typer
 
 from experiments import starter_scores
+from experiments.starter_predictions import Predictions
 from gleason_jax.cli import console
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model
@@ -27,7 +28,7 @@ from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions
 from gleason_jax.training.presets import SMALL
 from gleason_jax.training.recipe import Recipe, Sampling
-from gleason_jax.training.system import new_settings, train_fold, train_on_images
+from gleason_jax.training.system import new_settings, train_fold, train_on_images, train_teachers
 from gleason_jax.training.workspace import Workspace
 
 # Collages alone, because benign mosaics are islands and tumor mosaics are not. Zurich's patches
@@ -95,7 +96,10 @@ def train(
             workspace = Workspace(out / part, checkpoint_every=2000, workers=workers, on_progress=on_progress)
             model = train_on_images(splits[part].training, workspace, recipe)
             assert model is not None
-            starter_scores.save_predictions(model, splits[part].held_out, data, out / part)
+            predictions = Predictions(splits[part].held_out, data)
+            for add in (predictions.add_patches, predictions.add_slides, predictions.add_planted):
+                add(model)
+            predictions.save(workspace.out)
 
 
 @app.command()
@@ -104,6 +108,7 @@ def trial(
     out: Annotated[Path, typer.Option()],
     parts: Parts = None,
     changes: Changes = "{}",
+    teacher_only: bool = False,
     workers: int | None = None,
     cache: Path | None = None,
 ) -> None:
@@ -114,9 +119,13 @@ def trial(
         for part in parts or OUTER_FOLDS:
             workspace = Workspace(out / part, checkpoint_every=2000, workers=workers, on_progress=on_progress)
             workspace.claim("run", {"recipe": recipe.model_dump(mode="json")})
-            members = train_fold(0, splits[part].training, (), workspace, recipe)
-            model = Model(new_settings(workspace, recipe, splits[part].training, None), members)
-            starter_scores.save_predictions(model, splits[part].held_out, data, out / part, patches_only=True)
+            training, predictions = splits[part].training, Predictions(splits[part].held_out, data)
+            if teacher_only:
+                predictions.add_teacher(*train_teachers(0, training, workspace, recipe))
+            else:
+                members = train_fold(0, training, (), workspace, recipe)
+                predictions.add_patches(Model(new_settings(workspace, recipe, training, None), members))
+            predictions.save(workspace.out)
 
 
 @app.command()

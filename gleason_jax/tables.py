@@ -99,7 +99,7 @@ def _rows(path: Path, lines: list[list[str]], header_index: int) -> list[Row]:
         row = Row(path, line, dict(zip(header, cells, strict=False)))
         if any(cells[len(header) :]):
             raise row.error("there are more fields than columns. Put quotes around text that holds the separator.")
-        if any(cells) and list(map(_column_name, cells)) != header:
+        if any(cells) and {*map(_column_name, cells), ""} != {*header, ""}:
             rows.append(row)
     return rows
 

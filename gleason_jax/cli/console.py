@@ -44,7 +44,7 @@ def task_progress() -> Iterator[Callable[[str, float, int], None]]:
     def report(name: str, done: float, total: int) -> None:
         nonlocal last_line
         if name not in tasks:
-            tasks[name] = bar.add_task(name, total=total, completed=done)
+            tasks[name] = bar.add_task(name, total=total, completed=int(done))
         bar.update(tasks[name], completed=done)
         if not err.is_terminal and time.monotonic() - last_line > 30:
             last_line = time.monotonic()

@@ -10,7 +10,7 @@ FEATURE_COUNT = 6
 def pattern_shares(classes: np.ndarray) -> np.ndarray:
     """The shares of the tumor cells that are GP3, GP4 and GP5; zeros if there is no tumor."""
     counts = np.bincount(classes, minlength=len(CLASSES))[GP3:]
-    return counts / max(counts.sum(), 1)
+    return counts / max(int(counts.sum()), 1)
 
 
 def slide_features(probabilities: np.ndarray, classes: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ class ResNet18(Network):
         convolution = functools.partial(_Convolution, torch_weights, dtype)
         self.dtype = dtype
         self.stem = convolution("conv1", "bn1", 2)
-        self.blocks = nnx.List()
+        self.blocks: nnx.List = nnx.List()
         for stage, index in np.ndindex(4, 2):
             name, stride = f"layer{stage + 1}.{index}", 2 if stage and not index else 1
             block = {

@@ -32,7 +32,9 @@ def fold_batch_norm(architecture: Architecture, weights: Weights) -> dict[str, d
     """For each layer, a float32 `kernel` and `bias` that include its batch norm, and its `depthwise`."""
     folded = {}
     for layer in architecture.layers:
-        arrays = {name: weights[f"{layer.name}.{name}"].astype(np.float32) for name in layer_shapes(layer)}
+        arrays: dict[str, np.ndarray] = {
+            name: weights[f"{layer.name}.{name}"].astype(np.float32) for name in layer_shapes(layer)
+        }
         if layer.normalized:
             scale, bias, mean, variance = (arrays.pop(f"norm.{name}") for name in NORM_ARRAYS)
             gain = scale / np.sqrt(variance + NORM_EPSILON)

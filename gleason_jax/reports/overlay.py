@@ -36,7 +36,7 @@ def _tinted_tissue(tissue: Tissue, classes: np.ndarray) -> tuple[Image.Image, in
     thumbnails = tissue.thumbnails.copy()
     for name, color in PATTERN_COLORS.items():
         chosen = shown == CLASSES.index(name)
-        thumbnails[chosen] = thumbnails[chosen] * np.float32(1 - _OPACITY) + np.float32(color) * _OPACITY
+        thumbnails[chosen] = thumbnails[chosen] * np.float32(1 - _OPACITY) + np.array(color, np.float32) * _OPACITY
     places = tissue.thumbnail_cells - tissue.thumbnail_cells.min(0)
     rows, columns = (places.max(0) + 1).tolist()
     step = 1

@@ -59,6 +59,7 @@ def open_slide(path: Path, fallback_mpp: float | None = None, mpp: float | None 
             raise SlideError(f"The file cannot be opened: {error.strerror}.") from error
         if not file.peek(1):
             raise DamagedSlideError("it is empty")
+        levels: tuple[Level, ...]
         try:
             if path.suffix.lower() in PICTURE_SUFFIXES:
                 levels, stated = (_picture_level(path),), None

@@ -83,7 +83,7 @@ def _read_mask(path: Path, fractions: np.ndarray, slide: Slide) -> np.ndarray:
         if path.suffix.lower() == ".png":
             with Image.open(path) as image:
                 x, y = pixels_in(image.size).T
-                return np.atleast_3d(image)[y, x, 0].astype(int)
+                return np.atleast_3d(np.asarray(image))[y, x, 0].astype(int)
         with tifffile.TiffFile(path) as tiff:
             page = tiff.pages.first
             return mask_values(page, pixels_in((page.imagewidth, page.imagelength)))

@@ -15,7 +15,7 @@ from gleason_jax.slides.pixel_size import Mpp, stated_mpp
 from gleason_jax.slides.slide import Level, Pair, check_dimensions
 
 _NOT_A_LEVEL = re.compile(r"^(label|macro|thumbnail|overview)\b", re.IGNORECASE | re.MULTILINE)
-_ALPHA = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
+_ALPHA: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
 
 
 def tiff_levels(tiff: tifffile.TiffFile) -> tuple[tuple[Level, ...], Mpp | None]:
@@ -29,16 +29,12 @@ def tiff_levels(tiff: tifffile.TiffFile) -> tuple[tuple[Level, ...], Mpp | None]
     check_dimensions(_size(base), _tile_size(base))
     _check_color(base)
     _check_single_image(tiff, series)
-    # A label can have a level's proportions, but it is not tiled where the levels are.
-    smaller = [level.keyframe for level in series.levels[1:]]
-    pages = [base, *(p for p in smaller if p.is_tiled == base.is_tiled and not _NOT_A_LEVEL.search(p.description))]
     tiff.filehandle.set_lock(True)
     levels = []
-    for page in pages:
+    for page, downsample in _pyramid(tiff, series):
         check_dimensions(_size(page), _tile_size(page))
         _check_tile_table(page)
-        reader = functools.partial(_read_tile, page)
-        levels.append(Level(_size(page), _tile_size(page), _downsample(base, page), reader))
+        levels.append(Level(_size(page), _tile_size(page), downsample, functools.partial(_read_tile, page)))
     return tuple(levels), stated_mpp(tiff, base)
 
 
@@ -72,24 +68,46 @@ def _grid(page: tifffile.TiffPage) -> tuple[int, int, int]:
     return planes, -(-height // tile_height), -(-width // tile_width)
 
 
-def _downsample(base: tifffile.TiffPage, page: tifffile.TiffPage) -> tuple[float, float]:
+def _pyramid(
+    tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries
+) -> list[tuple[tifffile.TiffPage, tuple[float, float]]]:
+    base = series.keyframe
+    grouped = [level.keyframe for level in series.levels[1:]]
+    # tifffile leaves padded levels out of the pyramid, as images of their own.
+    strays = [level.keyframe for other in tiff.series if other is not series for level in other.levels]
+    strays = [page for page in strays if page.is_reduced and page.is_tiled and _whole_downsample(base, page)]
+    pyramid: list[tuple[tifffile.TiffPage, tuple[float, float]]] = [(base, (1, 1))]
+    for page in sorted(grouped + strays, key=lambda page: -page.imagewidth):
+        # A label can have a level's proportions, but it is not stored as the levels are.
+        is_alike = (page.is_tiled, page.samplesperpixel, page.dtype) == (
+            base.is_tiled,
+            base.samplesperpixel,
+            base.dtype,
+        )
+        whole = _whole_downsample(base, page)
+        may_be_padded = page.is_tiled and not np.any(np.remainder(_size(page), _tile_size(page)))
+        if is_alike and (whole or not may_be_padded) and not _NOT_A_LEVEL.search(page.description):
+            ratios = base.imagewidth / page.imagewidth, base.imagelength / page.imagelength
+            pyramid.append((page, (whole, whole) if whole else ratios))
+    return pyramid
+
+
+def _whole_downsample(base: tifffile.TiffPage, page: tifffile.TiffPage) -> int | None:
     """Level sizes are rounded, or padded to whole tiles, so their plain ratio misplaces far pixels."""
     axes = list(zip(_size(base), _size(page), _tile_size(page), strict=True))
-    ratios = [full / size for full, size, _ in axes]
-    whole = round(max(ratios))
-    if all(abs(full / whole - size) <= 1 for full, size, _ in axes):
-        return whole, whole
-    power = 2 ** math.ceil(math.log2(max(ratios)) - 1e-3)
-    if all(size == math.ceil(full // power / tile) * tile for full, size, tile in axes):
-        return power, power
-    return ratios[0], ratios[1]
+    nearest = max(1, round(max(full / size for full, size, _ in axes)))
+    if all(abs(full / nearest - size) <= 1 for full, size, _ in axes):
+        return nearest
+    # A level of one tile fits every power from some point on, and so says nothing of its scale.
+    powers = [2**n for n in range(1, 12) if all(size == -(-(full >> n) // tile) * tile for full, size, tile in axes)]
+    return powers[0] if len(powers) == 1 else None
 
 
 def _check_page_chain(tiff: tifffile.TiffFile) -> None:
     # tifffile stops quietly at a page that lies past the end of a cut-off file.
     if not tiff.pages:
         raise DamagedSlideError("it is cut off before its first image")
-    tiff.filehandle.seek(tiff.pages.next_page_offset)
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     (following,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
     if following >= tiff.filehandle.size:
         raise DamagedSlideError("it is cut off before its last image")
@@ -145,7 +163,7 @@ def _decode(page: tifffile.TiffPage, indices: list[int], reduction: Pair) -> np.
     planes = [
         page.decode(data, index, jpegtables=page.jpegtables)[0] for data, index in zip(segments, indices, strict=True)
     ]
-    samples = np.concatenate(planes, axis=-1)[0]
+    samples = np.concatenate([np.asarray(plane) for plane in planes], axis=-1)[0]
     alpha = _ALPHA.get(page.extrasamples[0]) if page.extrasamples else None
     pixels = tiles.as_rgb8(samples, page.bitspersample, alpha)
     # Bio-Formats writes plain RGB under Aperio's code for YCbCr.

@@ -22,7 +22,7 @@ def augment(key: jax.Array, sheets: Sheet, settings: Augmentation) -> Sheet:
     """The same sheets in one of 8 orientations, with float32 pixels in 0..255."""
     orientation_key, cutout_key, noise_key, *keys = jax.random.split(key, 12)
     choices = jax.random.bernoulli(orientation_key, shape=(3, len(sheets.pixels)))
-    sheets = Sheet(*(_oriented(array, choices) for array in sheets))
+    sheets = jax.tree.map(lambda array: _oriented(array, choices), sheets)
     x = jnp.asarray(sheets.pixels, jnp.float32) / 255
     count, side, _ = sheets.tiles.shape
 

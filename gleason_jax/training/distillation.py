@@ -7,7 +7,6 @@ from pathlib import Path
 import jax
 
 from gleason_jax.errors import UsageError
-from gleason_jax.inference.devices import enable_compilation_cache
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model
 from gleason_jax.networks.xception import Xception
@@ -27,7 +26,6 @@ def distill(
 
     The student takes over the teacher's pixel size, stain target, context, thresholds and SVM.
     """
-    enable_compilation_cache()
     recipe = inherit(recipe, teacher).changed(
         {"architecture": recipe.architecture, "teacher": None, "pretraining": None}
     )

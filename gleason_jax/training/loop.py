@@ -60,7 +60,7 @@ def fit(
     network.train()
     for teacher in task.teachers:
         teacher.eval()
-    graph, parameters, statistics = nnx.split(network, nnx.Param, ...)
+    graph, parameters, statistics = nnx.graphdef(network), nnx.state(network, nnx.Param), _statistics(network)
     teacher_graph, teacher_state = nnx.split(list(task.teachers))
     state = _placed(TrainState(parameters, statistics, jax.jit(task.optimizer.init)(parameters)), everywhere)
     teacher_state = _placed(teacher_state, everywhere)
@@ -73,7 +73,7 @@ def fit(
             state = _unpacked(checkpoints.restore(start, args=ocp.args.StandardRestore(_packed(state))), state)
         log = MetricsLog(folder / "metrics.jsonl", start, is_writer=jax.process_index() == 0)
         on_step(start)
-        losses: list[jax.Array] = []
+        losses: list[Any] = []
         with closing(task.batches(range(start, task.steps), part)) as batches:  # type: ignore[type-var]
             for done in range(start + 1, task.steps + 1):
                 asked = time.perf_counter()
@@ -122,13 +122,17 @@ def train_step(
     def loss_of(parameters: nnx.State) -> tuple[jax.Array, nnx.State]:
         network = nnx.merge(graphs[0], parameters, state.statistics, copy=True)
         loss = objective(network, nnx.merge(graphs[1], teacher_state, copy=True), batch, key)
-        return loss, nnx.split(network, nnx.Param, ...)[2]
+        return loss, _statistics(network)
 
     (loss, statistics), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.parameters)
     updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.parameters)
     parameters = optax.apply_updates(state.parameters, updates)
     is_sound = jnp.isfinite(optax.tree.norm((parameters, statistics)))
     return TrainState(parameters, statistics, optimizer_state), jnp.where(is_sound, loss, jnp.nan)
+
+
+def _statistics(network: Network) -> nnx.State:
+    return nnx.state(network, nnx.Not(nnx.Param))
 
 
 def _placed(tree: Any, sharding: NamedSharding) -> Any:

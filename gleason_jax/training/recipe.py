@@ -39,7 +39,7 @@ class Settings(BaseModel):
 
 
 class Sampling(Settings):
-    sheet_cells: int = Field(6, ge=2, le=32)
+    sheet_cells: int = Field(default=6, ge=2, le=32)
     collage_share: Share = 0.5
     # Collage tiles that get an edge of glass.
     edge_share: Share = 0.2
@@ -73,7 +73,7 @@ class Augmentation(Settings):
     brightness: NonNegativeFloat = 0.06
     contrast: NonNegativeFloat = 0.2
     hue: NonNegativeFloat = 0.04
-    cutout_px: int = Field(0, ge=0)
+    cutout_px: int = Field(default=0, ge=0)
     # Hematoxylin and eosin are each scaled by up to exp(±stain).
     stain: NonNegativeFloat = 0.5
     # From blurred (-sharpness) to sharpened, with some sensor noise.
@@ -86,7 +86,7 @@ class AdamW(Settings):
     kind: Literal["adamw"] = "adamw"
     rate: PositiveFloat = 2e-3
     weight_decay: NonNegativeFloat = 0.05
-    warmup_share: float = Field(0.05, ge=0, lt=1)
+    warmup_share: float = Field(default=0.05, ge=0, lt=1)
 
 
 class RmsProp(Settings):
@@ -108,7 +108,7 @@ class Stage(Settings):
     # Sheets a step, over all devices.
     batch: PositiveInt = 16
     loss: Literal["cross_entropy", "ordinal"] = "cross_entropy"
-    optimizer: AdamW | RmsProp = Field(AdamW(), discriminator="kind")
+    optimizer: AdamW | RmsProp = Field(default=AdamW(), discriminator="kind")
     augmentation: Augmentation = Augmentation()
     sampling: Sampling = Sampling()
     # With a teacher: its share of the loss on cells that have a label too.
@@ -128,15 +128,15 @@ class Recipe(Settings):
     stain_target: Density | None = TYPICAL_HE
     pretraining: Stage | None = None
     teacher: Teacher | None = None
-    folds: int = Field(3, ge=2)
+    folds: int = Field(default=3, ge=2)
     members_per_fold: PositiveInt = 1
     # One stage for all folds, or one for each.
     refinement: tuple[Stage, ...] = (Stage(),)
     # Composite slides for the second stage. `None` makes some only if a grade has under ten real slides.
-    composites: int | None = Field(None, ge=0)
+    composites: int | None = Field(default=None, ge=0)
     # Default: bfloat16 where the device has it. Weights and optimizer stay in float32.
     precision: Precision | None = None
-    seed: int = Field(0, ge=0, lt=2**20)
+    seed: int = Field(default=0, ge=0, lt=2**20)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from gleason_jax import __version__
 from gleason_jax.errors import UsageError
-from gleason_jax.inference.devices import enable_compilation_cache, fastest_precision
+from gleason_jax.inference.devices import fastest_precision
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.resnet import ResNet18, load_torch_weights
@@ -98,25 +98,17 @@ def train_fold(
     member_name: str = "member",
 ) -> tuple[Weights, ...]:
     """A fold's members. Without data of its own, pre-training is repeated in each fold, to leak no held-out case."""
-    enable_compilation_cache()
     prefix, dtype = f"fold{fold + 1}", compute_type(recipe)
-
-    def seed_for(name: str) -> int:
-        return zlib.crc32(f"{recipe.seed}/{name}".encode()) >> 1
 
     pretrained = None
     if recipe.pretraining:
         name = PRETRAINING if pretraining else f"{prefix}-{PRETRAINING}"
-        pretrained = Xception(recipe.architecture, seed_for(name), dtype)
-        workspace.run_stage(name, pretrained, recipe.pretraining, pretraining or images, seed_for(name))
-    teachers = []
-    if recipe.teacher:
-        name = f"{prefix}-teacher"
-        teachers.append(ResNet18(load_torch_weights(recipe.teacher.weights), len(CLASSES), dtype))
-        workspace.run_stage(name, teachers[0], recipe.teacher.stage, images, seed_for(name))
+        pretrained = Xception(recipe.architecture, _seed(recipe, name), dtype)
+        workspace.run_stage(name, pretrained, recipe.pretraining, pretraining or images, _seed(recipe, name))
+    teachers = train_teachers(fold, images, workspace, recipe)
     members = []
     for member in range(recipe.members_per_fold):
-        name, seed = f"{prefix}-{member_name}{member + 1}", seed_for(f"{prefix}-member{member + 1}")
+        name, seed = f"{prefix}-{member_name}{member + 1}", _seed(recipe, f"{prefix}-member{member + 1}")
         network = Xception(recipe.architecture, seed, dtype)
         if start:
             network.load_weights(start.members[(fold * recipe.members_per_fold + member) % len(start.members)])
@@ -125,6 +117,19 @@ def train_fold(
         workspace.run_stage(name, network, recipe.stage_of(fold), images, seed, teachers)
         members.append(network.weights())
     return tuple(members)
+
+
+def train_teachers(fold: int, images: Sequence[StoredImage], workspace: Workspace, recipe: Recipe) -> list[ResNet18]:
+    if not recipe.teacher:
+        return []
+    name = f"fold{fold + 1}-teacher"
+    teacher = ResNet18(load_torch_weights(recipe.teacher.weights), len(CLASSES), compute_type(recipe))
+    workspace.run_stage(name, teacher, recipe.teacher.stage, images, _seed(recipe, name))
+    return [teacher]
+
+
+def _seed(recipe: Recipe, stage_name: str) -> int:
+    return zlib.crc32(f"{recipe.seed}/{stage_name}".encode()) >> 1
 
 
 def compute_type(recipe: Recipe) -> jnp.dtype:

@@ -40,6 +40,7 @@ def tune(
     """
     try:
         import optuna
+        from optuna.storages.journal import JournalFileBackend
     except ImportError as error:
         raise UsageError("Tuning needs Optuna. Install the 'tune' extra: pip install '.[tune]'.") from error
     recipe = inherit(recipe, start).changed({"pretraining": None}) if start else recipe
@@ -60,7 +61,7 @@ def tune(
     )
     settings = new_settings(workspace, recipe, fitted, start)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    journal = optuna.storages.journal.JournalFileBackend(str(workspace.folder / "study.log"))
+    journal = JournalFileBackend(str(workspace.folder / "study.log"))
     study = optuna.create_study(
         storage=optuna.storages.JournalStorage(journal), study_name="tuning", load_if_exists=True
     )

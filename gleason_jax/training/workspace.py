@@ -13,6 +13,7 @@ from jax.experimental import multihost_utils
 
 from gleason_jax.errors import UsageError
 from gleason_jax.files import replacing
+from gleason_jax.inference.devices import enable_compilation_cache
 from gleason_jax.models.folder import SETTINGS_FILE, save_arrays
 from gleason_jax.networks.network import Network
 from gleason_jax.threads import usable_cores
@@ -96,6 +97,7 @@ class Workspace:
         if result.exists():
             network.load_weights(safetensors.numpy.load_file(result))
             return
+        enable_compilation_cache()
         sampler = SheetSampler(images, stage.sampling, seed, unlabelled_too=bool(teachers))
         default_workers = 0 if jax.default_backend() == "cpu" else min(usable_cores() - 1, 12)
         workers = default_workers if self.workers is None else self.workers

@@ -1,0 +1,35 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests import drawing
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+DATA = Path(os.environ.get("GLEASON_JAX_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_compilation_cache(tmp_path_factory):
+    """Tests and their subprocesses share compiled code with each other, and not with the user."""
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not (DATA / "biopsy").is_dir():
+        pytest.skip("real data is not here; set GLEASON_JAX_DATA")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def biopsy(data):
+    return data / "biopsy" / "006f6aa35a78965c92fffd1fbd53a058.tiff"
+
+
+@pytest.fixture
+def slide(tmp_path):
+    return drawing.write_slide(tmp_path / "slide.tiff", drawing.biopsy())

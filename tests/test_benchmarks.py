@@ -1,0 +1,38 @@
+"""That the benchmarks compare like with like. Nothing here asserts a speed."""
+
+import json
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gleason_jax.models.folder import load_model
+from gleason_jax.runs.inputs import SlideRequest
+
+for package in ("onnxruntime", "openslide"):
+    pytest.importorskip(package)
+
+from benchmarks import comparison, peers  # noqa: E402
+
+
+def test_throughput_reports_its_figures(slide, tmp_path):
+    pytest.importorskip("openvino")
+    arguments = [slide, "--quick", "--width", "0.02", "--repeats", "1", "--json", tmp_path / "t.json"]
+    subprocess.run([sys.executable, "-m", "benchmarks.throughput", *arguments], check=True)
+    found = json.loads((tmp_path / "t.json").read_text())
+    assert found["cells"] == 15
+    assert found["ratio_vs_fastest_peer"] == pytest.approx(found["slides_per_hour"] / found["peer"]["slides_per_hour"])
+    assert {tried["peer"].split()[0] for tried in found["peer"]["tried"]} == {"ONNX", "OpenVINO"}
+    assert found["stage_seconds"].keys() == {"find tissue", "read", "network", "grade and write"}
+
+
+def test_a_peer_that_computes_or_reads_something_else_is_caught(slide):
+    model = load_model()
+    reference, peer = comparison.window_reference(model, SlideRequest(slide)), next(peers.candidate_peers(model))
+    comparison.check_peer(peer, reference, model.settings.mpp)
+    mirrored = replace(peer, members=[lambda w, m=m: m(np.ascontiguousarray(w[:, ::-1])) for m in peer.members])
+    for wrong in ((mirrored, reference), (peer, replace(reference, cells=reference.cells + 1))):
+        with pytest.raises(comparison.MismatchError):
+            comparison.check_peer(*wrong, model.settings.mpp)

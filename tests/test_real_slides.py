@@ -1,0 +1,70 @@
+"""On public data that is not in the repository; docs/development.md lists it."""
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+import gleason_jax
+from gleason_jax.files import fingerprint
+from gleason_jax.grading.isup import gleason_score, grade_group
+from gleason_jax.grading.thresholds import cell_classes
+from gleason_jax.models.folder import load_model
+from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.reading import read_squares
+from gleason_jax.tables import read_table
+
+
+@pytest.fixture(scope="module")
+def benign(data):
+    table = read_table(data / "panda_mosaics" / "slides.csv", "slide")
+    return [row.path("slide") for row in table if (row["split"], row["isup_grade"]) == ("tune", "0")]
+
+
+def test_the_biopsy_is_tumor_and_most_benign_slides_are_not(biopsy, benign, tmp_path):
+    assert not {fingerprint(path) for path in [biopsy, *benign]} & set(load_model().settings.trained_on)
+    tumor, *others = gleason_jax.grade([biopsy, *benign], tmp_path).slides
+    assert tumor.grade in ("GG2", "GG3", "GG4-5")
+    assert np.mean([result.grade == "non-tumor" for result in others]) > 0.8
+
+
+def test_bfloat16_keeps_the_class_of_99_percent_of_cells(biopsy, benign, tmp_path):
+    def classes(precision):
+        run = gleason_jax.grade([biopsy, *benign[:6]], tmp_path / precision, precision=precision)
+        maps = [np.load(tmp_path / precision / result.heatmap)["probabilities"] for result in run.slides]
+        return cell_classes(np.concatenate([m[np.isfinite(m[..., 0])] for m in maps]), load_model().settings.thresholds)
+
+    assert np.mean(classes("bfloat16") == classes("float32")) >= 0.99
+
+
+def test_the_biopsys_mask_is_gg3_by_the_rule(biopsy):
+    counts = np.bincount(tifffile.imread(biopsy.with_stem(f"{biopsy.stem}_mask"))[..., 0].ravel(), minlength=6)[3:]
+    assert grade_group(gleason_score(counts / counts.sum())) == 3
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "biopsy/006f6aa35a78965c92fffd1fbd53a058.tiff",
+        "scanners/CMU-1-Small-Region.svs",
+        "scanners/CMU-1-Small-Region.jpeg.tiff",
+        "scanners/tcga-cr-7395-01a-01-ts1.svs",
+    ],
+)
+def test_pixels_agree_with_openslide(data, name):
+    openslide = pytest.importorskip("openslide")
+    with openslide.OpenSlide(data / name) as reference, open_slide(data / name, mpp=1) as slide:
+        expected = reference.read_region((600, 600), 0, (1024, 1024)).convert("RGB")
+        for reduction, allowed in ((1, 0.5), (2, 3)):
+            found = read_squares(slide, reduction, np.array([(600, 600)]) // reduction, 1024 // reduction)[0]
+            assert np.abs(found.astype(int) - expected.reduce(reduction)).mean() < allowed
+
+
+@pytest.mark.parametrize("name", ["XYC-bfconvert-jpeg.ome.tiff", "XYC-bfconvert-jpeg2000.ome.tiff"])
+def test_ome_pixels_agree_with_their_source(data, name):
+    def pixels(path):
+        with open_slide(path, mpp=1) as slide:
+            return Image.fromarray(read_squares(slide, 1, np.zeros((1, 2), int), 512)[0]).reduce(16)
+
+    found, expected = (pixels(data / "scanners" / file) for file in (name, "XYC.png"))
+    assert np.abs(np.asarray(found, int) - expected).mean() < 8

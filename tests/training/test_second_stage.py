@@ -1,0 +1,72 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gleason_jax.grading.grade import grade_cells
+from gleason_jax.grading.isup import grade_index
+from gleason_jax.grading.thresholds import Thresholds
+from gleason_jax.training.composites import make_composites
+from gleason_jax.training.held_out import compare_contexts
+from gleason_jax.training.second_stage import GradedCells, fit_second_stage
+from gleason_jax.vocabulary import GRADES
+
+SURE = np.eye(4) * 0.98 + 0.005
+# By grade group: cells of each class.
+COUNTS = [(100, 0, 0, 0), (70, 30, 0, 0), (50, 35, 15, 0), (50, 15, 35, 0), (50, 0, 50, 0)]
+
+
+def cohort(cells=SURE, groups=range(5), with_shares=False):
+    generator, slides = np.random.default_rng(0), []
+    for number, group in enumerate(list(groups) * 12):
+        counts = (np.array(COUNTS[group]) * generator.uniform(0.8, 1.2, 4)).astype(int)
+        shares = tuple(counts[1:] / counts[1:].sum()) if with_shares and group else None
+        slides.append(GradedCells(cells.repeat(counts, 0), group, str(number), shares))
+    return slides
+
+
+def test_thresholds_that_the_data_cannot_improve_keep_the_papers_values():
+    stage = fit_second_stage(cohort())
+    assert stage.thresholds == Thresholds() and stage.report["cross_validated_agreement"] == 1
+
+
+@pytest.mark.parametrize("with_shares", [False, True])
+def test_a_threshold_follows_a_timid_network(with_shares):
+    timid = SURE.copy()
+    timid[2] = 0.01, 0.55, 0.44, 0
+    stage = fit_second_stage(cohort(timid, with_shares=with_shares))
+    assert stage.thresholds == Thresholds(gp4_over_gp3=0.4)
+    unseen = timid.repeat((61, 13, 40, 0), 0)
+    assert grade_cells(unseen, stage.thresholds, stage.svm).grade == "GG3"
+
+
+def test_there_is_no_svm_unless_every_grade_is_there():
+    assert fit_second_stage(cohort(groups=[0, 1, 4])).svm is None
+    assert fit_second_stage([]).svm is None
+
+
+def test_composites_draw_on_one_fold_and_are_graded_by_the_rule():
+    slide = SimpleNamespace(source=SimpleNamespace(is_patch=False))
+    held_out = [
+        SimpleNamespace(
+            image=slide, fold=fold, labels=np.full(9, label), probabilities=np.tile(SURE[label] + fold / 1000, (9, 1))
+        )
+        for fold in range(2)
+        for label in range(4)
+    ]
+    composites = make_composites(held_out, 200, 0)
+    assert {grade_index(made.grade_group) for made in composites} == set(range(5))
+    assert min(np.mean(made.probabilities[:, 0] < 0.5) for made in composites if made.grade_group) < 0.02, "small foci"
+    for made in composites:
+        assert np.ptp(made.probabilities.sum(1)) < 1e-9
+        assert grade_cells(made.probabilities, Thresholds(), None).grade == GRADES[grade_index(made.grade_group)]
+
+
+def test_tissue_is_the_default_only_where_it_is_as_accurate():
+    labels = np.arange(40) % 4
+    right, wrong = SURE[labels], SURE[np.where(np.arange(40) < 8, 0, labels)]
+    assert [compare_contexts(labels, *pair)[0] for pair in ((right, right), (right, wrong), (wrong, right))] == [
+        "tissue",
+        "tissue",
+        "window",
+    ]

@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from gleason_jax.errors import UsageError
+from gleason_jax.networks.resnet import ResNet18, load_torch_weights
+from gleason_jax.training import system, workspace
+from gleason_jax.training.presets import SMALL
+from tests import drawing
+from tests.training import lab
+
+
+def test_other_weights_are_refused(tmp_path):
+    safetensors.numpy.save_file({"a": np.zeros(1)}, tmp_path / "w.safetensors")
+    with pytest.raises(UsageError, match="not a ResNet-18"):
+        load_torch_weights(str(tmp_path / "w.safetensors"))
+
+
+def test_the_resnet_equals_torchvisions():
+    torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
+    torch.manual_seed(0)
+    original, pixels = torchvision.models.resnet18(num_classes=4), drawing.texture(96, 128)
+    x = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(
+        torch.tensor(pixels).permute(2, 0, 1)[None] / 255
+    )
+    original(x)  # Moves the batch norm statistics off their start.
+    weights = {name: tensor.numpy() for name, tensor in original.state_dict().items()}
+    network = ResNet18(weights, 4)
+    network.load_weights(network.weights() | {"head.kernel": weights["fc.weight"].T, "head.bias": weights["fc.bias"]})
+    network.eval()
+    np.testing.assert_allclose(network(pixels[None]).mean((1, 2)), original.eval()(x).detach(), atol=5e-3)
+
+
+def narrow_resnet_weights():
+    convolutions = {"conv1": ("bn1", (4, 3, 7, 7))}
+    for stage, block in np.ndindex(4, 2):
+        name = f"layer{stage + 1}.{block}"
+        convolutions |= {f"{name}.conv{n}": (f"{name}.bn{n}", (4, 4, 3, 3)) for n in (1, 2)}
+        convolutions[f"{name}.downsample.0"] = f"{name}.downsample.1", (4, 4, 1, 1)
+    weights, generator = {}, np.random.default_rng(0)
+    for name, (norm, shape) in convolutions.items():
+        weights[f"{name}.weight"] = generator.normal(0, 0.2, shape)
+        weights |= {
+            f"{norm}.{array}": np.full(4, value)
+            for array, value in {"weight": 1.0, "bias": 0.0, "running_mean": 0.0, "running_var": 1.0}.items()
+        }
+    return weights
+
+
+def test_a_teacher_is_fine_tuned_from_a_file_and_comes_back_from_its_folder(tmp_path):
+    safetensors.numpy.save_file(narrow_resnet_weights(), tmp_path / "w.safetensors")
+    stage = lab.RECIPE["refinement"] | {"steps": 20}
+    recipe = SMALL.changed(
+        {"precision": "float32", "teacher": {"weights": str(tmp_path / "w.safetensors"), "stage": stage}}
+    )
+    images, space = (
+        lab.stored([lab.write_lab(tmp_path, 5)], tmp_path / "cells"),
+        workspace.Workspace(tmp_path / "out", workers=0),
+    )
+    (trained,), (loaded,) = (system.train_teachers(0, given, space, recipe) for given in (images, []))
+    assert np.abs(trained.weights()["head.kernel"]).max() > 0.01
+    np.testing.assert_equal(loaded.weights(), trained.weights())
