@@ -35,10 +35,10 @@ from gleason_jax.training.workspace import Workspace
 # serve every class, or their look would mean GP5.
 _SAMPLING = Sampling(
     collage_share=1,
-    class_weights=(0.42, 0.26, 0.24, 0.08, 0),
+    class_weights=(0.38, 0.25, 0.29, 0.08, 0),
     unlabelled_weight=0,
-    data_set_weights=(3, 1),
-    slide_size_power=0.5,
+    data_set_weights=(2, 1),
+    slide_size_power=0.25,
     reuse=3,
 )
 STARTER = SMALL.with_stages(sampling=_SAMPLING.model_dump())

@@ -150,4 +150,4 @@ def test_there_are_few_buckets_and_they_are_tight():
     limits = device_limits(jax.local_devices()[0])
     buckets = {cells: limits.bucket(cells) for cells in range(1, 8193)}
     assert all(cells <= bucket < max(2 * cells, limits.smallest_bucket + 1) for cells, bucket in buckets.items())
-    assert len(set(buckets.values())) <= 32
+    assert len(set(buckets.values())) <= 40

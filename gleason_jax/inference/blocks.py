@@ -166,7 +166,7 @@ class _FramedOperations(LayerSteps[_Framed]):
         if x.leaky and kernel > 1:
             values = jnp.where(gleason_kernels.presence(self.neighbors, x.size, x.before, x.after), values, 0)
         if kernel > 1:
-            # Fused into the window's taps, the gather would run once a tap and lose its vector code.
-            values = lax.optimization_barrier(values)
+            # Fused into the window's taps, the gather loses its vector code on a CPU. On a GPU, fusing saves a pass.
+            values = lax.platform_dependent(values, cpu=lax.optimization_barrier, default=lambda same: same)
         before = (x.before - padding(kernel, stride)[0]) // stride
         return _Framed(apply(values), before, x.size // stride, leaky=True)

@@ -10,6 +10,9 @@ import jax
 
 from gleason_jax.vocabulary import Precision
 
+# Tuning Triton's matrix products for every layer's shape takes most of a GPU's compile time; cuBLAS needs none.
+COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+
 
 @dataclass(frozen=True)
 class Limits:
@@ -37,7 +40,7 @@ def device_limits(device: jax.Device) -> Limits:
         # Groups stay in cache, and padded groups are skipped, so few buckets are needed.
         return Limits(1_900_000_000, 1024, 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4)
     memory = (device.memory_stats() or {}).get("bytes_limit", 8_000_000_000)
-    return Limits(memory // 3, None, 2048, buckets_per_doubling=4, smallest_bucket=128, windows_at_once=64)
+    return Limits(memory // 3, None, 2048, buckets_per_doubling=8, smallest_bucket=128, windows_at_once=64)
 
 
 def fastest_precision(device: jax.Device) -> Precision:

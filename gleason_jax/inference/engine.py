@@ -11,7 +11,13 @@ from scipy.special import softmax
 
 import gleason_kernels
 from gleason_jax.inference.blocks import block_logits, neighbor_radius
-from gleason_jax.inference.devices import Limits, device_limits, enable_compilation_cache, fastest_precision
+from gleason_jax.inference.devices import (
+    COMPILER_OPTIONS,
+    Limits,
+    device_limits,
+    enable_compilation_cache,
+    fastest_precision,
+)
 from gleason_jax.inference.plan import Chunk, neighbor_table, plan_chunks
 from gleason_jax.models.model import Model
 from gleason_jax.networks.architecture import STRIDE
@@ -105,15 +111,19 @@ class Engine:
                 started = time.perf_counter()
                 self._compiled[len(pixels)] = block_logits.lower(
                     self._members[0], *inputs, architecture=self._architecture, group_px=self.limits.group_px
-                ).compile()
+                ).compile(COMPILER_OPTIONS)
                 self.compile_seconds += time.perf_counter() - started
             launched = [self._compiled[len(pixels)](member, *inputs) for member in self._members]
         return np.stack(jax.device_get(launched))
 
     def _on_device(self, weights: Weights) -> dict[str, dict[str, jax.Array]]:
         folded = fold_batch_norm(self._architecture, weights)
-        for arrays in folded.values():
-            arrays["kernel"] = arrays["kernel"].astype(jnp.dtype(self.precision))
+        for layer in self._architecture.layers:
+            # A product's result has its bias's type. A CPU is fast only with a float32 result; a GPU adds a
+            # narrow bias within the product, and writes half the bytes.
+            narrowed = ("kernel", "bias") if layer.normalized and self.device.platform != "cpu" else ("kernel",)
+            for name in narrowed:
+                folded[layer.name][name] = folded[layer.name][name].astype(jnp.dtype(self.precision))
         return jax.device_put(folded, self.device)
 
     def _capacity(self) -> int:

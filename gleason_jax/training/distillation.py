@@ -6,21 +6,19 @@ from pathlib import Path
 
 import jax
 
-from gleason_jax.errors import UsageError
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model
 from gleason_jax.networks.xception import Xception
-from gleason_jax.training.data.cases import case_numbers
-from gleason_jax.training.data.cell_store import CellStore
+from gleason_jax.training.data.cases import train_split
 from gleason_jax.training.data.discovery import find_sources
-from gleason_jax.training.data.source import TRAIN, DataOptions
+from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.system import compute_type, inherit, new_settings, unseen_by, with_split_scores
 from gleason_jax.training.workspace import Workspace, describe_images
 
 
 def distill(
-    teacher: Model, data: Sequence[Path], workspace: Workspace, recipe: Recipe, options: DataOptions | None = None
+    teacher: Model, data: Sequence[Path], workspace: Workspace, recipe: Recipe, options: DataOptions = DataOptions()
 ) -> Model | None:
     """Trains the recipe's architecture to give the teacher's probabilities. The slides need no labels.
 
@@ -29,13 +27,8 @@ def distill(
     recipe = inherit(recipe, teacher).changed(
         {"architecture": recipe.architecture, "teacher": None, "pretraining": None}
     )
-    options = options or DataOptions()
-    store = CellStore(workspace.cells_folder, recipe.mpp, recipe.stain_target, options)
-    images = workspace.load_images(store, find_sources(data, options))
-    case_numbers(images)
-    training = [image for image in images if image.source.split == TRAIN]
-    if not training:
-        raise UsageError("No image is in the train split.")
+    images = workspace.load_images(find_sources(data, options), recipe, options)
+    training = train_split(images)
     workspace.claim(
         "run", {"recipe": recipe.model_dump(mode="json"), "data": describe_images(images), "teacher": teacher.label}
     )

@@ -17,6 +17,7 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gleason_jax.errors import TrainingError, UsageError
+from gleason_jax.inference.devices import COMPILER_OPTIONS
 from gleason_jax.networks.network import Network
 from gleason_jax.training.metrics_log import MetricsLog
 
@@ -105,7 +106,12 @@ def fit(
     nnx.update(network, *jax.tree.map(jnp.asarray, jax.device_get((state.parameters, state.statistics))))
 
 
-@functools.partial(jax.jit, static_argnames=("graphs", "objective", "optimizer"), donate_argnames="state")
+@functools.partial(
+    jax.jit,
+    static_argnames=("graphs", "objective", "optimizer"),
+    donate_argnames="state",
+    compiler_options=COMPILER_OPTIONS,
+)
 def train_step(
     state: TrainState,
     teacher_state: nnx.State,

@@ -23,7 +23,9 @@ from gleason_jax.training.workspace import Workspace
 from gleason_jax.vocabulary import GRADES
 
 
-def recalibrate(model: Model, data: Sequence[Path], workspace: Workspace, options: DataOptions | None = None) -> Model:
+def recalibrate(
+    model: Model, data: Sequence[Path], workspace: Workspace, options: DataOptions = DataOptions()
+) -> Model:
     """Saves `model`'s networks with new thresholds and a new SVM, fitted to the graded slides of the train split.
 
     Slides that cannot be graded are left out, and named in the new model's provenance.
@@ -32,7 +34,6 @@ def recalibrate(model: Model, data: Sequence[Path], workspace: Workspace, option
         raise UsageError(f"{workspace.out} already holds a model. Choose another --out.")
     if not model.settings.trained:
         raise UsageError(f"The model {model.settings.name} has random weights.")
-    options = options or DataOptions()
     sources = [s for s in find_sources(data, options) if s.grade_group is not None and s.split == TRAIN]
     _check_enough([GradedCells(np.empty(0), s.grade_group or 0, _case(s)) for s in sources])
     seen = set(model.settings.trained_on)

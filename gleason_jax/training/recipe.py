@@ -119,7 +119,7 @@ class Teacher(Settings):
     """An ImageNet ResNet-18 that is fine-tuned in each fold, and then guides that fold's members."""
 
     weights: str = IMAGENET_RESNET18
-    stage: Stage = Stage(steps=1500, optimizer=AdamW(rate=1e-3))
+    stage: Stage = Stage(steps=700, optimizer=AdamW(rate=1e-3))
 
 
 class Recipe(Settings):

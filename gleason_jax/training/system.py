@@ -17,8 +17,8 @@ from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.resnet import ResNet18, load_torch_weights
 from gleason_jax.networks.weights import Weights
 from gleason_jax.networks.xception import Xception
-from gleason_jax.training.data.cases import assign_folds, case_numbers
-from gleason_jax.training.data.cell_store import CellStore, StoredImage
+from gleason_jax.training.data.cases import assign_folds, case_numbers, train_split
+from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions
 from gleason_jax.training.finishing import finish_model, score_cells
@@ -34,7 +34,7 @@ def train(
     data: Sequence[Path],
     workspace: Workspace,
     recipe: Recipe,
-    options: DataOptions | None = None,
+    options: DataOptions = DataOptions(),
     *,
     pretraining_data: Sequence[Path] = (),
     start: Model | None = None,
@@ -47,24 +47,17 @@ def train(
         recipe = inherit(recipe, start).changed({"pretraining": None})
     if pretraining_data and not recipe.pretraining:
         raise UsageError("There is pre-training data, but this recipe does not pre-train.")
-    options = options or DataOptions()
     sources = [
         replace(source, split=PRETRAINING) if source.data_set >= len(data) and source.split == TRAIN else source
         for source in find_sources([*data, *pretraining_data], options)
     ]
-    store = CellStore(workspace.cells_folder, recipe.mpp, recipe.stain_target, options)
-    return train_on_images(workspace.load_images(store, sources), workspace, recipe, start)
+    return train_on_images(workspace.load_images(sources, recipe, options), workspace, recipe, start)
 
 
 def train_on_images(
     images: Sequence[StoredImage], workspace: Workspace, recipe: Recipe, start: Model | None = None
 ) -> Model | None:
-    case_numbers(images)
-    training, pretraining = (
-        [image for image in images if image.source.split == split] for split in (TRAIN, PRETRAINING)
-    )
-    if not training:
-        raise UsageError("No image is in the train split.")
+    training, pretraining = train_split(images), [image for image in images if image.source.split == PRETRAINING]
     fold_of = assign_folds(training, recipe.folds, recipe.seed)
     described = {
         "recipe": recipe.model_dump(mode="json"),

@@ -12,10 +12,9 @@ from gleason_jax.errors import TrainingError, UsageError
 from gleason_jax.files import replacing
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
-from gleason_jax.training.data.cases import assign_folds, case_numbers
-from gleason_jax.training.data.cell_store import CellStore
+from gleason_jax.training.data.cases import assign_folds, train_split
 from gleason_jax.training.data.discovery import find_sources
-from gleason_jax.training.data.source import TRAIN, DataOptions
+from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.held_out import HeldOut, hold_out
 from gleason_jax.training.losses import cross_entropy
 from gleason_jax.training.recipe import AdamW, Recipe, Stage
@@ -31,7 +30,7 @@ def tune(
     workspace: Workspace,
     recipe: Recipe,
     trials: int,
-    options: DataOptions | None = None,
+    options: DataOptions = DataOptions(),
     start: Model | None = None,
 ) -> tuple[Recipe, float]:
     """Tunes the refinement stage until `trials` are done, and writes the best recipe to `recipe.json`.
@@ -44,13 +43,8 @@ def tune(
     except ImportError as error:
         raise UsageError("Tuning needs Optuna. Install the 'tune' extra: pip install '.[tune]'.") from error
     recipe = inherit(recipe, start).changed({"pretraining": None}) if start else recipe
-    options = options or DataOptions()
-    store = CellStore(workspace.cells_folder, recipe.mpp, recipe.stain_target, options)
-    images = workspace.load_images(store, find_sources(data, options))
-    case_numbers(images)
-    training = [image for image in images if image.source.split == TRAIN]
-    if not training:
-        raise UsageError("No image is in the train split.")
+    images = workspace.load_images(find_sources(data, options), recipe, options)
+    training = train_split(images)
     is_held = assign_folds(training, recipe.folds, recipe.seed) == 0
     fitted, held = list(compress(training, ~is_held)), unseen_by(start, list(compress(training, is_held)))
     if not any((image.cell_labels != Label.UNLABELLED).any() for image in held):

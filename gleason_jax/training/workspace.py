@@ -19,12 +19,12 @@ from gleason_jax.networks.network import Network
 from gleason_jax.threads import usable_cores
 from gleason_jax.training.data.cell_store import CellStore, StoredImage
 from gleason_jax.training.data.sheets import SheetSampler, sheet_batches
-from gleason_jax.training.data.source import Source
+from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.loop import Task, fit
 from gleason_jax.training.metrics_log import plot_curves
 from gleason_jax.training.objective import CellObjective
 from gleason_jax.training.optimizers import build_optimizer
-from gleason_jax.training.recipe import Stage
+from gleason_jax.training.recipe import Recipe, Stage
 
 FORMAT_VERSION = 1
 
@@ -72,7 +72,8 @@ class Workspace:
             with replacing(record) as scratch:
                 scratch.write_text(json.dumps(described, indent=2) + "\n")
 
-    def load_images(self, store: CellStore, sources: Sequence[Source]) -> list[StoredImage]:
+    def load_images(self, sources: Sequence[Source], recipe: Recipe, options: DataOptions) -> list[StoredImage]:
+        store = CellStore(self.cells_folder, recipe.mpp, recipe.stain_target, options)
         if jax.process_count() > 1:
             list(store.load_all(sources[jax.process_index() :: jax.process_count()]))
             multihost_utils.sync_global_devices("stored")

@@ -10,6 +10,7 @@ from gleason_jax.errors import UsageError
 from gleason_jax.slides.labels import Label
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.lookalikes import lookalike_pairs
+from gleason_jax.training.data.source import TRAIN
 
 
 def case_numbers(images: Sequence[StoredImage]) -> np.ndarray:
@@ -40,6 +41,14 @@ def case_numbers(images: Sequence[StoredImage]) -> np.ndarray:
                 f"{one.image} ({one.split}) and {other.image} ({other.split}) are {reason} but in two splits."
             )
     return cases
+
+
+def train_split(images: Sequence[StoredImage]) -> list[StoredImage]:
+    """The images to train on, once it is certain that no case is in another split too."""
+    case_numbers(images)
+    if training := [image for image in images if image.source.split == TRAIN]:
+        return training
+    raise UsageError("No image is in the train split.")
 
 
 def assign_folds(images: Sequence[StoredImage], folds: int, seed: int) -> np.ndarray:
