@@ -55,7 +55,8 @@ def test_pixels_agree_with_openslide(data, name):
     openslide = pytest.importorskip("openslide")
     with openslide.OpenSlide(data / name) as reference, open_slide(data / name, mpp=1) as slide:
         expected = reference.read_region((600, 600), 0, (1024, 1024)).convert("RGB")
-        for reduction, allowed in ((1, 0.5), (2, 3)):
+        # Halved, the pixels may come from a level that was compressed on its own.
+        for reduction, allowed in ((1, 0.5), (2, 6)):
             found = read_squares(slide, reduction, np.array([(600, 600)]) // reduction, 1024 // reduction)[0]
             assert np.abs(found.astype(int) - expected.reduce(reduction)).mean() < allowed
 

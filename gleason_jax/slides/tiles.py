@@ -51,10 +51,11 @@ def shrink(pixels: np.ndarray, reduction: Pair) -> np.ndarray:
 
 
 def black_fill_as_glass(pixels: np.ndarray) -> np.ndarray:
-    """Some scanners fill what they did not scan with black. Stained tissue is never that dark."""
-    if not (pixels[::16, ::16, 1] <= _BLACK).any():
+    """Some scanners fill what they did not scan with black. Only that is pure black over a sixteenth of a tile."""
+    if pixels[::8, ::8, 1].all():
         return pixels
-    sample = pixels[::4, ::4]
-    if np.mean((sample[..., 0] | sample[..., 1] | sample[..., 2]) == 0) < 0.02:
+    rows, columns = (np.arange(1, 64, 2) * side // 64 for side in pixels.shape[:2])
+    is_lit = pixels[rows[:, None], columns].any(-1)
+    if is_lit.reshape(4, 8, 4, 8).any((1, 3)).all():
         return pixels
     return np.where((pixels <= _BLACK).all(-1, keepdims=True), np.uint8(GLASS), pixels)
