@@ -38,6 +38,7 @@ class Row:
         """Takes a decimal point or comma, so it is not for numbers with thousands separators."""
         if (text := self.optional(column)) is None:
             return None
+        text = text.removesuffix("%").rstrip() if column.endswith("_pct") else text
         if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?", text):
             raise self.error(f"{column} is '{text}', which is not a number.")
         return float(text.replace(",", "."))
@@ -46,6 +47,8 @@ class Row:
         """Relative to the table. Windows' backslashes separate folders too."""
         if not self[column]:
             raise self.error(f"the {column} column is empty.")
+        if "\0" in self[column]:
+            raise self.error(f"{column} holds a NUL character, which no path can.")
         return self.table.parent / Path(self[column].replace("\\", "/")).expanduser()
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import gleason_kernels
 from gleason_jax.networks.architecture import ARCHITECTURE_COUNT, SKIP, Architecture
+from gleason_jax.networks.batch_norm import BatchNorm
 from gleason_jax.networks.forward import Reach, ReachOperations, forward
 from gleason_jax.networks.weights import weight_shapes
 from gleason_jax.networks.xception import Xception
@@ -47,7 +48,24 @@ def test_impossible_descriptions_are_refused(fields):
         Architecture(**fields)
 
 
-@pytest.mark.filterwarnings("ignore:scatter inputs")  # Flax keeps running statistics in float32.
+@pytest.mark.parametrize("is_masked", [False, True])
+def test_batch_norm_equals_flaxs(is_masked):
+    x = np.random.default_rng(0).normal(2, 3, (2, 4, 4, 5)).astype(np.float32)
+    outputs = []
+    for kind in (BatchNorm, nnx.BatchNorm):
+        norm = kind(
+            5,
+            momentum=0.5,
+            scale_init=nnx.initializers.normal(1),
+            bias_init=nnx.initializers.normal(1),
+            rngs=nnx.Rngs(0),
+        )
+        in_training = norm(x, mask=x[..., :1] > 1 if is_masked else None)
+        norm.eval()
+        outputs.append((in_training, norm(x)))
+    np.testing.assert_allclose(*outputs, atol=1e-4)
+
+
 def test_the_whole_gradient_matches_float64_on_the_plain_operations(monkeypatch):
     architecture = Architecture((3, 5, 3, 3, *[SKIP] * 7, 3, 3), width=0.02)
     pixels = np.stack([drawing.texture(128, 128, seed, grain=2) for seed in range(2)])

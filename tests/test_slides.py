@@ -1,3 +1,4 @@
+import base64
 import collections
 import contextlib
 import dataclasses
@@ -116,6 +117,23 @@ def test_missing_transparent_and_black_tiles_are_glass(tmp_path):
     pixels = read(tmp_path / "s.tif", 1, 256, fallback_mpp=1)
     assert (pixels[:128, :128] == tile[..., :3]).all()
     assert (pixels[128:] == 255).all() and (pixels[:, 128:] == 255).all()
+
+
+# The picture of the test below with 4:2:2 chroma, which no encoder among our dependencies writes.
+SUBSAMPLED_JPEG2000 = base64.b64decode(
+    "/0//UQAvAAAAAAAQAAAAEAAAAAAAAAAAAAAAEAAAABAAAAAAAAAAAAADBwEBBwIBBwIB/1IADAAAAAEAAAQEAAH/XAAEQED/ZAAFAAF4/5AA"
+    "CgAAAAAAQQAB/5PH1DwUAFsZCq6uegq9p3mkIAAAAMJCX7WIgAABhIS//3/B8gYUAFyt1n/H1AwUAFyvLnf/2Q=="
+)
+
+
+@pytest.mark.parametrize("is_subsampled", [False, True])
+def test_aperios_ycbcr_jpeg2000_is_converted_once(tmp_path, is_subsampled):
+    imagecodecs = pytest.importorskip("imagecodecs")
+    ycbcr = np.tile(np.uint8([(180, 140, 160), (100, 140, 160)]).repeat(8, 0), (16, 1, 1))
+    tile = SUBSAMPLED_JPEG2000 if is_subsampled else imagecodecs.jpeg2k_encode(ycbcr, codecformat="j2k")
+    options = {"shape": (16, 16, 3), "dtype": np.uint8, "tile": (16, 16), "compression": 33003, "metadata": None}
+    tifffile.imwrite(tmp_path / "s.svs", iter([tile]), description="Aperio Image Library\n16x16|MPP = 1", **options)
+    np.testing.assert_allclose(read(tmp_path / "s.svs", 1, 16)[5, [2, 12]], [(225, 153, 201), (145, 73, 121)], atol=2)
 
 
 PHILIPS = """<?xml version="1.0"?><DataObject ObjectType="DPUfsImport"><Attribute Name="PIM_DP_SCANNED_IMAGES"><Array>

@@ -43,6 +43,7 @@ def test_a_workbook_with_the_table_on_its_second_sheet(tmp_path):
         (b"slide,mpp\n,0.5\n", "line 2: the slide column is empty"),
         (b"slide,mpp\na.svs,0.5\na.svs,0.25\n", "listed twice"),
         (b"slide\n", "no slides"),
+        (b"slide\na.svs\0\n", "NUL"),
         ("slide\né.svs\n".encode("utf-16"), "not UTF-8"),
     ],
 )
@@ -55,3 +56,8 @@ def test_a_doubtful_manifest_gets_a_message(tmp_path, content, cause):
 def test_text_never_becomes_a_formula(tmp_path):
     write_table(tmp_path / "t.csv", ["name", "number"], [{"name": "=1+1", "number": -1}])
     assert read_table(tmp_path / "t.csv", "name")[0].fields == {"name": "'=1+1", "number": "-1"}
+
+
+def test_a_percentage_may_carry_its_sign(tmp_path):
+    (tmp_path / "t.csv").write_text("slide;gp4_pct\na;62,5 %\n")
+    assert read_table(tmp_path / "t.csv", "slide")[0].number("gp4_pct") == 62.5

@@ -8,6 +8,7 @@ from jax.typing import DTypeLike
 
 import gleason_kernels
 from gleason_jax.networks.architecture import STRIDE, Architecture, Layer
+from gleason_jax.networks.batch_norm import BatchNorm
 from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward, padding
 from gleason_jax.networks.network import NORM_MOMENTUM, Network, upsampled
 from gleason_jax.networks.weights import NORM_EPSILON, layer_shapes
@@ -43,7 +44,7 @@ class _Parameters(nnx.Module):
         if layer.separable:
             self.depthwise = normal("depthwise")
         if layer.normalized:
-            self.norm = nnx.BatchNorm(
+            self.norm = BatchNorm(
                 layer.outputs,
                 momentum=NORM_MOMENTUM,
                 epsilon=NORM_EPSILON,

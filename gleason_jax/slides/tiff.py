@@ -15,6 +15,10 @@ from gleason_jax.slides.pixel_size import Mpp, stated_mpp
 from gleason_jax.slides.slide import Level, Pair, check_dimensions
 
 _NOT_A_LEVEL = re.compile(r"^(label|macro|thumbnail|overview)\b", re.IGNORECASE | re.MULTILINE)
+_YCBCR_CODECS = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_YCBC)
+_JPEG2000_START = b"\xff\x4f\xff\x51"
+# Where a codestream gives the horizontal step of its second component.
+_CHROMA_STEP_AT = 46
 _ALPHA: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
 
 
@@ -125,8 +129,8 @@ def _check_color(page: tifffile.TiffPage) -> None:
         raise SlideError("The slide is not a brightfield color image: its pixels are not stored as RGB.")
     if page.dtype not in (np.uint8, np.uint16):
         raise SlideError(f"Samples of type {page.dtype} are not supported; they must have 8 to 16 bits.")
-    if page.photometric == PHOTOMETRIC.YCBCR and not _is_picture_codec(page):
-        raise SlideError("YCbCr pixels are supported only with JPEG or JPEG 2000 compression.")
+    if page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _YCBCR_CODECS:
+        raise SlideError("YCbCr pixels are supported only as JPEG, or as Aperio's JPEG 2000.")
 
 
 def _check_single_image(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> None:
@@ -135,10 +139,6 @@ def _check_single_image(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries
     count = max(len(scans), len(series.pages))
     if count > 1:
         raise SlideError(f"The file holds {count} scans or focal planes. Export each as a slide of its own.")
-
-
-def _is_picture_codec(page: tifffile.TiffPage) -> bool:
-    return page.compression in tifffile.TIFF.IMAGE_COMPRESSIONS
 
 
 def _read_tile(page: tifffile.TiffPage, column: int, row: int, reduction: Pair) -> np.ndarray | None:
@@ -166,8 +166,9 @@ def _decode(page: tifffile.TiffPage, indices: list[int], reduction: Pair) -> np.
     samples = np.concatenate([np.asarray(plane) for plane in planes], axis=-1)[0]
     alpha = _ALPHA.get(page.extrasamples[0]) if page.extrasamples else None
     pixels = tiles.as_rgb8(samples, page.bitspersample, alpha)
-    # Bio-Formats writes plain RGB under Aperio's code for YCbCr.
-    if page.compression == COMPRESSION.APERIO_JP2000_YCBC and page.parent.is_svs:
+    # Bio-Formats writes plain RGB under Aperio's code for YCbCr, and the decoder converts subsampled YCbCr itself.
+    is_ycbcr = page.compression == COMPRESSION.APERIO_JP2000_YCBC and (page.parent.is_svs or not is_rgb)
+    if is_ycbcr and segments[0][segments[0].find(_JPEG2000_START) + _CHROMA_STEP_AT] == 1:
         pixels = tiles.ycbcr_to_rgb(pixels)
     return tiles.shrink(pixels, reduction)
 
