@@ -2,7 +2,7 @@
 
     python -m benchmarks.training --json training.json
 
-PyTorch is measured if it is installed. On two cores this takes about five minutes.
+PyTorch is measured if it is installed. On two cores this takes about two minutes.
 """
 
 import importlib.util

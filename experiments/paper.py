@@ -4,7 +4,7 @@
 
 At full scale this is 1.4 million steps of full-width Xception, which is days of GPU time; it has not
 been run. `--small` keeps every stage and eTable 8's optimizers but shrinks the network and the lengths,
-and ends in about ten minutes on two cores. It shows that the pipeline works, and its model is of no use.
+and ends in under ten minutes on two cores. It shows that the pipeline works, and its model is of no use.
 """
 
 from pathlib import Path

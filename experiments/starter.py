@@ -1,10 +1,11 @@
-"""The starter model, and the nested cross-validation behind its card.
+"""The starter model, and the cross-validation behind its card.
 
-    python -m experiments.starter train DATA --out runs/starter
-    python -m experiments.starter report --out runs/starter
+    python -m experiments.starter train DATA --out runs/starter --part final
+    python -m experiments.starter members DATA --out runs/starter
     python -m experiments.starter export DATA --out runs/starter --to NEW_MODEL_FOLDER
 
-DATA holds `panda_mosaics/` and `zurich_patches/`, and for `export` also `tolkach_patches/`.
+DATA holds `panda_mosaics/` and `zurich_patches/`, and for `--tolkach` also `tolkach_patches/`.
+Without `--part`, `train` also repeats the whole recipe within three outer folds.
 docs/starter-model.md describes them, and gives the hardware, the duration and the results.
 """
 
@@ -18,7 +19,7 @@ import numpy as np
 import typer
 
 from experiments import starter_scores
-from experiments.starter_predictions import Predictions
+from experiments.starter_predictions import PREDICTIONS_FILE, Predictions
 from gleason_jax.cli import console
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model
@@ -35,23 +36,28 @@ from gleason_jax.training.workspace import Workspace
 # serve every class, or their look would mean GP5.
 _SAMPLING = Sampling(
     collage_share=1,
-    class_weights=(0.38, 0.25, 0.29, 0.08, 0),
+    class_weights=(0.42, 0.26, 0.24, 0.08, 0),
     unlabelled_weight=0,
-    data_set_weights=(2, 1),
-    slide_size_power=0.25,
+    data_set_weights=(3, 1),
+    slide_size_power=0.5,
     reuse=3,
 )
-STARTER = SMALL.with_stages(sampling=_SAMPLING.model_dump())
+# For a GPU.
+WITH_TEACHER = SMALL.with_stages(sampling=_SAMPLING.model_dump())
+STARTER = WITH_TEACHER.changed({"teacher": None}).with_stages(
+    steps=1100, batch=6, sampling={"sheet_cells": 4, "reuse": 1}
+)
 
 OUTER_FOLDS = ("outer1", "outer2", "outer3")
 FINAL = "final"
-_NOTICE = "This is the starter model: trained on 92 partial biopsies, and not validated for Grade Groups."
+_NOTICE = "This is the starter model: trained on 70 partial biopsies, and not validated for Grade Groups."
 _LICENCE = "CC BY-NC-SA 4.0"
 
 Data = Annotated[Path, typer.Argument(help="The folder of the data sets.")]
 Parts = Annotated[
     list[str] | None, typer.Option("--part", help="Only these parts, so that parts can run side by side.")
 ]
+WithTeacher = Annotated[bool, typer.Option(help="Distill from a fine-tuned ResNet-18, for longer.")]
 Changes = Annotated[str, typer.Option(help="Changes to the recipe, as JSON.")]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, help=__doc__)
@@ -85,21 +91,38 @@ def train(
     data: Data,
     out: Annotated[Path, typer.Option()],
     parts: Parts = None,
+    teacher: WithTeacher = False,
     changes: Changes = "{}",
     workers: int | None = None,
 ) -> None:
     """Train the whole system within each outer fold, and then the final model."""
-    recipe = STARTER.changed(json.loads(changes))
+    recipe = (WITH_TEACHER if teacher else STARTER).changed(json.loads(changes))
     with console.reporting_errors(), console.task_progress() as on_progress:
         splits = load_splits(data, recipe, out / "cells")
         for part in parts or splits:
             workspace = Workspace(out / part, checkpoint_every=2000, workers=workers, on_progress=on_progress)
             model = train_on_images(splits[part].training, workspace, recipe)
             assert model is not None
-            predictions = Predictions(splits[part].held_out, data)
-            for add in (predictions.add_patches, predictions.add_slides, predictions.add_planted):
-                add(model)
-            predictions.save(workspace.out)
+            _predict(model, splits[part].held_out, data, workspace.out)
+
+
+@app.command()
+def members(data: Data, out: Annotated[Path, typer.Option()]) -> None:
+    """Score each of the final model's networks alone, on the mosaics of the fold that it never saw."""
+    model = load_model(out / FINAL)
+    recipe = Recipe.model_validate(model.settings.provenance["recipe"])
+    images = load_splits(data, recipe, out / "cells")[FINAL].training
+    fold_of = assign_folds(images, recipe.folds, recipe.seed)
+    for fold, weights in enumerate(model.members):
+        mosaics = [image for image in compress(images, fold_of == fold) if not image.source.is_patch]
+        _predict(replace(model, members=(weights,)), mosaics, data, out / f"member{fold + 1}")
+
+
+def _predict(model: Model, images: list[StoredImage], data: Path, folder: Path) -> None:
+    predictions = Predictions(images, data)
+    for add in (predictions.add_patches, predictions.add_slides, predictions.add_planted):
+        add(model)
+    predictions.save(folder)
 
 
 @app.command()
@@ -107,13 +130,14 @@ def trial(
     data: Data,
     out: Annotated[Path, typer.Option()],
     parts: Parts = None,
+    teacher: WithTeacher = False,
     changes: Changes = "{}",
     teacher_only: bool = False,
     workers: int | None = None,
     cache: Path | None = None,
 ) -> None:
     """A cheap test of a change: one network for each outer fold, and no second stage."""
-    recipe = STARTER.changed(json.loads(changes))
+    recipe = (WITH_TEACHER if teacher or teacher_only else STARTER).changed(json.loads(changes))
     with console.reporting_errors(), console.task_progress() as on_progress:
         splits = load_splits(data, recipe, cache or out / "cells")
         for part in parts or OUTER_FOLDS:
@@ -135,22 +159,35 @@ def report(out: Annotated[Path, typer.Option()]) -> None:
 
 
 @app.command()
-def export(data: Data, out: Annotated[Path, typer.Option()], to: Annotated[Path, typer.Option()]) -> None:
-    """Freeze the final model, and only then score it on the patches from other hospitals."""
+def export(
+    data: Data,
+    out: Annotated[Path, typer.Option()],
+    to: Annotated[Path, typer.Option()],
+    tolkach: Annotated[bool, typer.Option(help="Score other hospitals' patches. Only for a frozen recipe.")] = False,
+) -> None:
+    """Save the final model with 16-bit kernels, its licence and its figures."""
     with console.reporting_errors():
         model = load_model(out / FINAL).with_settings(name="starter", notice=_NOTICE, licence=_LICENCE)
         halved = [{name: a.astype(np.float16) if a.ndim > 1 else a for name, a in w.items()} for w in model.members]
         model = replace(model, members=tuple(halved))
-        figures = _figures(out) | {"tolkach": starter_scores.score_tolkach(model, data, out / "cells")}
+        figures = _figures(out)
+        if tolkach:
+            figures["tolkach"] = starter_scores.score_tolkach(model, data, out / "cells")
         save_model(model.with_provenance(figures), to)
-        print(json.dumps(figures["tolkach"], indent=2))
+        print(json.dumps(figures, indent=2))
 
 
 def _figures(out: Path) -> dict[str, object]:
-    figures: dict[str, object] = {"outer_folds": starter_scores.summarize([out / part for part in OUTER_FOLDS])}
-    if (out / FINAL).exists():
-        figures["benign_tune_slides"] = starter_scores.summarize([out / FINAL])["slides"]
-    return figures
+    groups = {"outer_folds": "outer*", "members_out_of_fold": "member*", "benign_tune_slides": FINAL}
+    files = {name: sorted(out.glob(f"{pattern}/{PREDICTIONS_FILE}")) for name, pattern in groups.items()}
+    figures = {name: starter_scores.summarize(found) for name, found in files.items() if found}
+    if "benign_tune_slides" in figures:
+        figures["benign_tune_slides"] = figures["benign_tune_slides"]["slides"]
+    if "members_out_of_fold" in figures:
+        # The second stage was fitted to these very heatmaps, so its accuracy on them says nothing.
+        for name in ("benign_called_tumor", "tumor_called_tumor", "tumor_grade_right"):
+            del figures["members_out_of_fold"]["slides"][name]
+    return dict(figures)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,7 @@ class Predictions:
 
     def save(self, folder: Path) -> None:
         columns = {name: np.concatenate(parts) for name, parts in self._columns.items()}
+        folder.mkdir(exist_ok=True)
         np.savez(folder / PREDICTIONS_FILE, allow_pickle=False, **columns)
 
     def add_teacher(self, teacher: Network) -> None:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from experiments.starter_predictions import PREDICTIONS_FILE
 from gleason_jax.metrics import Estimate, auc, bootstrap, quadratic_kappa, share
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
@@ -17,9 +16,9 @@ from gleason_jax.training.held_out import hold_out
 from gleason_jax.vocabulary import CLASSES, GP3, GP4, NON_TUMOR
 
 
-def summarize(folders: Sequence[Path]) -> dict[str, Any]:
+def summarize(files: Sequence[Path]) -> dict[str, Any]:
     """The folds' predictions pooled, with 95% intervals from drawing whole cases."""
-    parts = [np.load(folder / PREDICTIONS_FILE) for folder in folders if (folder / PREDICTIONS_FILE).exists()]
+    parts = [np.load(file) for file in files]
     columns = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def mean(table: str, values: np.ndarray, chosen: np.ndarray | slice = slice(None)) -> Estimate | None:
