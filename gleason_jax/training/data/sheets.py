@@ -100,11 +100,10 @@ class SheetSampler:
         places = [(rows, columns) for rows in _cuts(chance, 2 * side) for columns in _cuts(chance, 2 * side)]
         for number, (place, drawn) in enumerate(zip(places, draws, strict=False)):
             height, width = ((end - start) / 2 for start, end in place)
-            for sheet, tile in zip(
-                (pixels, labels, tiles), (*self._tile(chance, *drawn, height, width), number), strict=True
-            ):
-                unit = len(sheet) // (2 * side)
-                sheet[tuple(slice(start * unit, end * unit) for start, end in place)] = tile
+            tile_pixels, tile_labels = self._tile(chance, *drawn, height, width)
+            pixels[_slices(place, self.cell_px // 2)] = tile_pixels
+            labels[_slices(place, LABELS_A_CELL // 2)] = tile_labels
+            tiles[_slices(place, 1)] = number
         visible = _random_shape(chance, side)
         return Sheet(pixels, labels, visible, visible, tiles)
 
@@ -150,6 +149,10 @@ class SheetSampler:
         if pixels.shape[1::-1] != size_px:
             pixels = np.asarray(Image.fromarray(pixels).resize(size_px, Image.Resampling.BICUBIC))
         return pixels, _nearest(labels, round(height * LABELS_A_CELL), round(width * LABELS_A_CELL))
+
+
+def _slices(place: Sequence[tuple[int, int]], half_cell: int) -> tuple[slice, ...]:
+    return tuple(slice(start * half_cell, end * half_cell) for start, end in place)
 
 
 def _nearest(array: np.ndarray, height: int, width: int) -> np.ndarray:
