@@ -138,7 +138,9 @@ def recalibrate(
     from gleason_jax.training import recalibration
 
     with _workspace(out) as workspace:
-        result = recalibration.recalibrate(_model(model), data, workspace, _data_options(mpp, None, None))
+        result, left_out = recalibration.recalibrate(_model(model), data, workspace, _data_options(mpp, None, None))
+    for slide, reason in left_out.items():
+        console.out.print(console.printable(f"Left out {slide}: {reason}"), style="yellow")
     _summarize(result, out, topics=("second_stage",))
 
 
@@ -214,7 +216,7 @@ def _summarize(
         return
     for topic in topics:
         if isinstance(figures := model.settings.provenance.get(topic), dict):
-            text = ", ".join(f"{name} {value}" for name, value in figures.items() if value not in (None, {}))
+            text = ", ".join(f"{name} {value}" for name, value in figures.items() if value is not None)
             console.out.print(console.printable(f"{topic}: {text}".replace("_", " ")))
             if figures.get("composites"):
                 console.out.print("The second stage's figures are optimistic: they rest on composite slides.")

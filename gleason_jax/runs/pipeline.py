@@ -87,6 +87,8 @@ def _failing_alone(job: _Job) -> Iterator[None]:
         yield
     except (SlideError, OSError) as error:
         _fail(job, str(error))
+    except Exception as error:  # A file broken in a way nobody foresaw must not end the whole cohort.
+        _fail(job, f"The slide cannot be read: {type(error).__name__}: {error}")
 
 
 def _fail(job: _Job, message: str) -> None:

@@ -25,10 +25,11 @@ from gleason_jax.vocabulary import GRADES
 
 def recalibrate(
     model: Model, data: Sequence[Path], workspace: Workspace, options: DataOptions = DataOptions()
-) -> Model:
+) -> tuple[Model, dict[str, str]]:
     """Saves `model`'s networks with new thresholds and a new SVM, fitted to the graded slides of the train split.
 
-    Slides that cannot be graded are left out, and named in the new model's provenance.
+    Also returns the slides that could not be graded, each with its reason. File names can identify
+    patients and models get shared, so the model holds only their number.
     """
     if workspace.has_model:
         raise UsageError(f"{workspace.out} already holds a model. Choose another --out.")
@@ -51,7 +52,7 @@ def recalibrate(
                 )
             )
         else:
-            left_out[source.image.name] = mapped.message
+            left_out[str(source.image)] = mapped.message
         workspace.on_progress("Heatmaps", len(slides) + len(left_out), len(sources))
     _check_enough(slides, f" {len(left_out)} could not be graded: {list(left_out.items())[:3]}")
     stage = fit_second_stage(slides)
@@ -64,12 +65,12 @@ def recalibrate(
         "real_slides": len(slides),
         "composites": 0,
         "agreement_before": round(share(np.array(before)), 4),
-        "left_out": left_out,
+        "left_out": len(left_out),
     }
     result = model.with_settings(name=workspace.out.resolve().name, thresholds=stage.thresholds)
     result = replace(result.with_provenance({"second_stage": report, "parent": model.label}), svm=stage.svm)
     save_model(result, workspace.out)
-    return result
+    return result, left_out
 
 
 def _case(source: Source) -> str:

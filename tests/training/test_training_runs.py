@@ -220,6 +220,7 @@ def test_recalibration_learns_a_labs_own_grading(trained, table, tmp_path):
     other.with_name("30.tif").write_bytes(b"")
     result = run("recalibrate", other, "--model", trained, "--out", tmp_path / "new")
     assert result.exit_code == 0 and "30.tif" in result.output
+    assert "30.tif" not in (tmp_path / "new" / "model.json").read_text()
     new, old = load_model(tmp_path / "new"), load_model(trained)
     np.testing.assert_equal(new.members, old.members)
     report = new.settings.provenance["second_stage"]
