@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, PositiveFloat, model_validator
 
+from gleason_jax.errors import UsageError
 from gleason_jax.grading.svm import Svm
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.networks.architecture import Architecture
@@ -81,6 +82,10 @@ class Model:
                     raise ValueError(f"Member {number} does not fit the architecture at {name}.")
                 if not np.isfinite(weights[name]).all():
                     raise ValueError(f"Member {number} has values that are not finite in {name}.")
+
+    def check_trained(self) -> None:
+        if not self.settings.trained:
+            raise UsageError(f"The model {self.settings.name} has random weights.")
 
     def with_settings(self, **changes: object) -> Self:
         return replace(self, settings=ModelSettings.model_validate(dict(self.settings) | changes))

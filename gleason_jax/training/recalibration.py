@@ -33,8 +33,7 @@ def recalibrate(
     """
     if workspace.has_model:
         raise UsageError(f"{workspace.out} already holds a model. Choose another --out.")
-    if not model.settings.trained:
-        raise UsageError(f"The model {model.settings.name} has random weights.")
+    model.check_trained()
     sources = [s for s in find_sources(data, options) if s.grade_group is not None and s.split == TRAIN]
     _check_enough([GradedCells(np.empty(0), s.grade_group or 0, _case(s)) for s in sources])
     seen = set(model.settings.trained_on)

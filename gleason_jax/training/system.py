@@ -130,8 +130,7 @@ def compute_type(recipe: Recipe) -> jnp.dtype:
 
 
 def inherit(recipe: Recipe, model: Model) -> Recipe:
-    if not model.settings.trained:
-        raise UsageError(f"The model {model.settings.name} has random weights.")
+    model.check_trained()
     return recipe.changed(model.settings.model_dump(include={"architecture", "mpp", "stain_target"}))
 
 
