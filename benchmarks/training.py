@@ -23,6 +23,7 @@ from flax import nnx
 
 from benchmarks.machine import describe_machine
 from benchmarks.stock_networks import StockXception, torch_step
+from gleason_jax.memory import keep_freed_memory
 from gleason_jax.networks.architecture import STRIDE
 from gleason_jax.networks.network import Network
 from gleason_jax.networks.xception import Xception
@@ -48,6 +49,7 @@ def main(
     loop_steps: Annotated[int, typer.Option(min=20, help="Steps of the real loop, for the wait for input.")] = 40,
 ) -> None:
     """Measure training speed."""
+    keep_freed_memory()
     chosen = load_recipe(recipe).changed({"teacher": None}).with_stages(batch=batch, steps=loop_steps)
     side_px = round(chosen.stage_of(0).sampling.sheet_cells * CELL_UM / chosen.mpp)
     rates = {

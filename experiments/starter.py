@@ -21,6 +21,7 @@ import typer
 from experiments import starter_scores
 from experiments.starter_predictions import PREDICTIONS_FILE, Predictions
 from gleason_jax.cli import console
+from gleason_jax.memory import keep_freed_memory
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model
 from gleason_jax.training.data.cases import assign_folds
@@ -39,13 +40,13 @@ _SAMPLING = Sampling(
     class_weights=(0.42, 0.26, 0.24, 0.08, 0),
     unlabelled_weight=0,
     data_set_weights=(3, 1),
-    slide_size_power=0.5,
+    slide_size_power=0.3,
     reuse=3,
 )
 # For a GPU.
 WITH_TEACHER = SMALL.with_stages(sampling=_SAMPLING.model_dump())
 STARTER = WITH_TEACHER.changed({"teacher": None}).with_stages(
-    steps=1100, batch=6, sampling={"sheet_cells": 4, "reuse": 1}
+    steps=2800, batch=4, sampling={"sheet_cells": 4, "reuse": 1}
 )
 
 OUTER_FOLDS = ("outer1", "outer2", "outer3")
@@ -100,7 +101,7 @@ def train(
     with console.reporting_errors(), console.task_progress() as on_progress:
         splits = load_splits(data, recipe, out / "cells")
         for part in parts or splits:
-            workspace = Workspace(out / part, checkpoint_every=2000, workers=workers, on_progress=on_progress)
+            workspace = Workspace(out / part, checkpoint_every=500, workers=workers, on_progress=on_progress)
             model = train_on_images(splits[part].training, workspace, recipe)
             assert model is not None
             _predict(model, splits[part].held_out, data, workspace.out)
@@ -141,7 +142,7 @@ def trial(
     with console.reporting_errors(), console.task_progress() as on_progress:
         splits = load_splits(data, recipe, cache or out / "cells")
         for part in parts or OUTER_FOLDS:
-            workspace = Workspace(out / part, checkpoint_every=2000, workers=workers, on_progress=on_progress)
+            workspace = Workspace(out / part, checkpoint_every=500, workers=workers, on_progress=on_progress)
             workspace.claim("run", {"recipe": recipe.model_dump(mode="json")})
             training, predictions = splits[part].training, Predictions(splits[part].held_out, data)
             if teacher_only:
@@ -191,4 +192,5 @@ def _figures(out: Path) -> dict[str, object]:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     app()

@@ -23,8 +23,33 @@ def assert_same_with_gradients(fast, plain, *inputs):
 
 @pytest.mark.parametrize("size", [3, 5, 7])
 def test_depthwise(size):
+    x, kernel = normal(0, 2, 11, 14, 8), normal(1, size, size, 8)
+    np.testing.assert_allclose(jax.jit(gleason_kernels.depthwise)(x, kernel), reference.depthwise(x, kernel), atol=1e-5)
+
+
+def plain_padded(x, kernel):
+    margin = (len(kernel) // 2,) * 2
+    return reference.depthwise(jnp.pad(x, ((0, 0), margin, margin, (0, 0))), kernel)
+
+
+# Channels in eights take the CPU's own kernel, and the others take what a GPU runs.
+@pytest.mark.parametrize(
+    ("size", "shape"),
+    [(3, (2, 11, 14, 8)), (5, (3, 1, 1, 24)), (7, (2, 2, 3, 16)), (3, (1, 37, 9, 512)), (5, (2, 6, 7, 3))],
+)
+def test_padded_depthwise(size, shape):
+    kernel = normal(1, size, size, shape[-1])
+    assert_same_with_gradients(gleason_kernels.padded_depthwise, plain_padded, normal(0, *shape), kernel)
+
+
+@pytest.mark.parametrize("size", [3, 5, 7])
+def test_a_size_chosen_at_run_time_uses_only_the_central_taps(size):
+    kept = slice(3 - size // 2, 4 + size // 2)
     assert_same_with_gradients(
-        gleason_kernels.depthwise, reference.depthwise, normal(0, 2, 11, 14, 8), normal(1, size, size, 8)
+        lambda x, kernel: gleason_kernels.padded_depthwise(x, kernel, jnp.array(size)),
+        lambda x, kernel: plain_padded(x, kernel[kept, kept]),
+        normal(0, 2, 9, 6, 8),
+        normal(1, 7, 7, 8),
     )
 
 

@@ -9,6 +9,7 @@ import typer
 
 from gleason_jax.cli import console
 from gleason_jax.errors import UsageError
+from gleason_jax.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from gleason_jax.models.model import Model
@@ -148,6 +149,7 @@ def recalibrate(
 def _workspace(
     out: Path, cache: Path | None = None, checkpoint_every: int = 500, workers: int | None = None
 ) -> Iterator["Workspace"]:
+    keep_freed_memory()
     from gleason_jax.training.workspace import Workspace
 
     with console.reporting_errors(), console.task_progress() as on_progress:

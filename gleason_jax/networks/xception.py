@@ -72,7 +72,7 @@ class _DenseOperations(LayerSteps[jax.Array]):
         return jax.nn.relu(x)
 
     def depthwise(self, x: jax.Array, layer: Layer) -> jax.Array:
-        return gleason_kernels.depthwise(_padded(x, padding(layer.kernel, 1)), self.layers[layer.name].depthwise[...])
+        return gleason_kernels.padded_depthwise(x, self.layers[layer.name].depthwise[...])
 
     def convolve(self, x: jax.Array, layer: Layer, size: int) -> jax.Array:
         parameters = self.layers[layer.name]

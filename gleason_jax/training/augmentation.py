@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gleason_jax.networks.network import upsampled
 from gleason_jax.training.data.sheets import Sheet
 from gleason_jax.training.recipe import Augmentation
 
@@ -23,33 +22,37 @@ def augment(key: jax.Array, sheets: Sheet, settings: Augmentation) -> Sheet:
     orientation_key, cutout_key, noise_key, *keys = jax.random.split(key, 12)
     choices = jax.random.bernoulli(orientation_key, shape=(3, len(sheets.pixels)))
     sheets = jax.tree.map(lambda array: _oriented(array, choices), sheets)
-    x = jnp.asarray(sheets.pixels, jnp.float32) / 255
+    # With a plane for each color, the arithmetic runs along rows and not along three channels.
+    x = jax.lax.optimization_barrier(jnp.moveaxis(jnp.asarray(sheets.pixels, jnp.float32) / 255, -1, 0))
     count, side, _ = sheets.tiles.shape
 
     def draw(delta: float, channels: int = 1) -> jax.Array:
-        by_tile = jax.random.uniform(keys.pop(), (count, side**2 // 4, channels), jnp.float32, -delta, delta)
-        return upsampled(by_tile[jnp.arange(count)[:, None, None], sheets.tiles], x)
+        by_tile = jax.random.uniform(keys.pop(), (channels, count, side**2 // 4), jnp.float32, -delta, delta)
+        by_half_cell, half_cell_px = by_tile[:, jnp.arange(count)[:, None, None], sheets.tiles], x.shape[-1] // side
+        return jax.lax.optimization_barrier(by_half_cell.repeat(half_cell_px, 3)).repeat(half_cell_px, 2)
 
     if settings.stain:
         x = _restained(x, draw, settings.stain)
     if settings.saturation or settings.hue:
         x = shift_hue_and_saturation(x, draw(settings.hue), 1 + draw(settings.saturation))
     if settings.contrast:
-        mean = x.mean((1, 2), keepdims=True)
+        mean = x.mean((2, 3), keepdims=True)
         x = mean + (x - mean) * (1 + draw(settings.contrast))
     x += draw(settings.brightness)
     if settings.sharpness:
         amount = draw(settings.sharpness)
         x += jnp.where(amount < 0, amount, 0.7 * amount) * (x - _blurred(x))
-        x += jax.random.normal(noise_key, (1, *x.shape[1:]), x.dtype) * jnp.maximum(draw(0.03 * settings.sharpness), 0)
+        noise = jax.lax.optimization_barrier(jax.random.normal(noise_key, (3, 1, *x.shape[2:]), x.dtype))
+        x += noise * jnp.maximum(draw(0.03 * settings.sharpness), 0)
     if settings.cutout_px:
         x = _cut_out(cutout_key, x, settings.cutout_px)
-    return sheets._replace(pixels=255 * jnp.clip(x, 0, 1))  # type: ignore[arg-type]
+    planes = jax.lax.optimization_barrier(255 * jnp.clip(x, 0, 1))
+    return sheets._replace(pixels=jnp.moveaxis(planes, 0, -1))  # type: ignore[arg-type]
 
 
 def shift_hue_and_saturation(x: jax.Array, turns: jax.Array, factor: jax.Array) -> jax.Array:
-    """In HSV: adds `turns` of the circle to the hue, and multiplies the saturation."""
-    red, green, blue = jnp.split(x, 3, axis=-1)
+    """In HSV: adds `turns` of the circle to the hue, and multiplies the saturation. `x` is `[3, ...]`."""
+    red, green, blue = x
     value = jnp.maximum(jnp.maximum(red, green), blue)
     chroma = value - jnp.minimum(jnp.minimum(red, green), blue)
     safe = jnp.maximum(chroma, 1e-6)
@@ -58,7 +61,7 @@ def shift_hue_and_saturation(x: jax.Array, turns: jax.Array, factor: jax.Array) 
         (green - blue) / safe,
         jnp.where(value == green, (blue - red) / safe + 2, (red - green) / safe + 4),
     )
-    position = sixths + 6 * turns + jnp.array([5.0, 3.0, 1.0], x.dtype)
+    position = sixths + 6 * turns + jnp.array([5.0, 3.0, 1.0], x.dtype).reshape(3, *[1] * red.ndim)
     position -= 6 * jnp.floor(position / 6)
     return value - jnp.clip(chroma * factor, 0, value) * jnp.clip(jnp.minimum(position, 4 - position), 0, 1)
 
@@ -78,17 +81,19 @@ def _restained(x: jax.Array, draw: Draw, strength: float) -> jax.Array:
 
 def _mixed(x: jax.Array, matrix: np.ndarray) -> jax.Array:
     # Written out, it fuses with its neighbors; a 3 × 3 matrix product would not.
-    first, second, third = (x[..., channel, None] * row for channel, row in enumerate(matrix.astype(np.float32)))
+    first, second, third = (
+        plane * row.reshape(3, 1, 1, 1) for plane, row in zip(x, matrix.astype(np.float32), strict=True)
+    )
     return first + second + third
 
 
 def _blurred(x: jax.Array) -> jax.Array:
-    padded = jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), "edge"))
-    rows = (padded[:, :-2] + padded[:, 1:-1] + padded[:, 2:]) / 3
-    return (rows[:, :, :-2] + rows[:, :, 1:-1] + rows[:, :, 2:]) / 3
+    padded = jax.lax.optimization_barrier(jnp.pad(x, ((0, 0), (0, 0), (1, 1), (1, 1)), "edge"))
+    rows = (padded[:, :, :-2] + padded[:, :, 1:-1] + padded[:, :, 2:]) / 3
+    return (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 3
 
 
 def _cut_out(key: jax.Array, x: jax.Array, side_px: int) -> jax.Array:
-    corners = jax.random.randint(key, (2, len(x), 1), 0, max(x.shape[1] - side_px, 0) + 1)
-    rows, columns = (jnp.arange(x.shape[1]) >= corners) & (jnp.arange(x.shape[1]) < corners + side_px)
-    return jnp.where((rows[:, :, None] & columns[:, None, :])[..., None], 0.5, x)
+    corners = jax.random.randint(key, (2, x.shape[1], 1), 0, max(x.shape[2] - side_px, 0) + 1)
+    rows, columns = (jnp.arange(x.shape[2]) >= corners) & (jnp.arange(x.shape[2]) < corners + side_px)
+    return jnp.where(rows[:, :, None] & columns[:, None, :], 0.5, x)

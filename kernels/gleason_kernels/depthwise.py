@@ -1,16 +1,15 @@
-"""Depthwise convolution as shifted multiply-adds: XLA's grouped convolution is far slower on a CPU."""
+"""Depthwise convolution as shifted multiply-adds: XLA's grouped convolution is far slower."""
 
 import functools
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 
-@jax.custom_vjp
 def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """Unpadded convolution of `[n, h, w, c]` with `[k, k, c]`, to `[n, h - k + 1, w - k + 1, c]`.
 
@@ -23,46 +22,75 @@ def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return functools.reduce(operator.add, products).astype(x.dtype)
 
 
+@jax.custom_vjp
+def padded_depthwise(x: jax.Array, kernel: jax.Array, size: jax.Array | None = None) -> jax.Array:
+    """The same with zeros around `x`, so that the result has its shape. This is the one to differentiate.
+
+    With `size`, an odd number from 3 up that need not be known when compiling, only the kernel's
+    central `size` × `size` taps are computed.
+    """
+    return _at_size(lambda known: _convolve(x, _center(kernel, known)), len(kernel), size)
+
+
+def _forward(x: jax.Array, kernel: jax.Array, size: jax.Array | None) -> tuple[jax.Array, tuple]:
+    return padded_depthwise(x, kernel, size), (x, kernel, size)
+
+
+def _backward(saved: tuple, cotangent: jax.Array) -> tuple[jax.Array, jax.Array, None]:
+    x, kernel, size = saved
+
+    def gradients(known: int) -> tuple[jax.Array, jax.Array]:
+        margin = ((len(kernel) - known) // 2,) * 2
+        taps = jnp.pad(_tap_gradients(x, cotangent, known), (margin, margin, (0, 0)))
+        # Autodiff would pad and add k * k full-size arrays; one flipped convolution does the same.
+        return _convolve(cotangent, _center(kernel, known)[::-1, ::-1]), taps.astype(kernel.dtype)
+
+    return *_at_size(gradients, len(kernel), size), None
+
+
+padded_depthwise.defvjp(_forward, _backward)
+
+
+def _at_size(function: Callable, largest: int, size: jax.Array | None):  # type: ignore[no-untyped-def]
+    if size is None:
+        return function(largest)
+    return lax.switch(size // 2 - 1, [functools.partial(function, known) for known in range(3, largest + 1, 2)])
+
+
+def _center(kernel: jax.Array, size: int) -> jax.Array:
+    kept = slice((len(kernel) - size) // 2, (len(kernel) + size) // 2)
+    return kernel[kept, kept]
+
+
+def _has_cpu_kernel(x: jax.Array) -> bool:
+    return jax.default_backend() == "cpu" and x.dtype.itemsize <= 4 and x.shape[-1] % 8 == 0
+
+
+def _convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    if _has_cpu_kernel(x):
+        from gleason_kernels.cpu.depthwise import convolve
+
+        return convolve(x, kernel)
+    return depthwise(_framed(x, len(kernel)), kernel)
+
+
+def _tap_gradients(x: jax.Array, cotangent: jax.Array, size: int) -> jax.Array:
+    if _has_cpu_kernel(x):
+        from gleason_kernels.cpu.depthwise import tap_gradients
+
+        return tap_gradients(x, cotangent, size)
+    wide = cotangent.astype(jnp.promote_types(x.dtype, jnp.float32))
+    sums = [(shifted * wide).sum((0, 1, 2)) for shifted in _shifts(_framed(x, size), size)]
+    return jnp.stack(sums).reshape(size, size, -1)
+
+
+def _framed(x: jax.Array, size: int) -> jax.Array:
+    margin = (size // 2,) * 2
+    # Without the barrier, whatever made `x` is fused in and redone for every tap.
+    return lax.optimization_barrier(jnp.pad(x, ((0, 0), margin, margin, (0, 0))))
+
+
 def _shifts(x: jax.Array, size: int) -> Iterator[jax.Array]:
     height, width = x.shape[1] - size + 1, x.shape[2] - size + 1
     for row, column in itertools.product(range(size), repeat=2):
         yield x[:, row : row + height, column : column + width]
-
-
-def _forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    # Without the barrier, whatever made `x` is fused in and redone for every tap.
-    x = lax.optimization_barrier(x)
-    return depthwise(x, kernel), (x, kernel)
-
-
-def _backward(saved: tuple[jax.Array, jax.Array], cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
-    # Autodiff would pad and add k * k full-size arrays; one flipped convolution does the same.
-    x, kernel = saved
-    margin = (kernel.shape[0] - 1,) * 2
-    padded = lax.optimization_barrier(jnp.pad(cotangent, ((0, 0), margin, margin, (0, 0))))
-    taps = lax.platform_dependent(x, cotangent, cpu=_tap_gradients_by_row, default=_tap_gradients)
-    return depthwise(padded, kernel[::-1, ::-1]), taps.reshape(kernel.shape).astype(kernel.dtype)
-
-
-def _tap_products(x: jax.Array, cotangent: jax.Array) -> list[jax.Array]:
-    wide = cotangent.astype(jnp.promote_types(x.dtype, jnp.float32))
-    return [shifted * wide for shifted in _shifts(x, x.shape[1] - cotangent.shape[1] + 1)]
-
-
-def _tap_gradients(x: jax.Array, cotangent: jax.Array) -> jax.Array:
-    return jnp.stack([product.sum((0, 1, 2)) for product in _tap_products(x, cotangent)])
-
-
-def _tap_gradients_by_row(x: jax.Array, cotangent: jax.Array) -> jax.Array:
-    """On a CPU each whole-array product would be written to memory. A row's stay in cache."""
-    size = x.shape[1] - cotangent.shape[1] + 1
-
-    def add_row(row: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
-        rows = lax.dynamic_slice_in_dim(x, row, size, 1), lax.dynamic_slice_in_dim(cotangent, row, 1, 1)
-        return list(map(operator.add, sums, _tap_products(*lax.optimization_barrier(rows))))
-
-    zeros = jnp.zeros_like(cotangent[:, :1], jnp.promote_types(x.dtype, jnp.float32))
-    return jnp.stack(lax.fori_loop(0, cotangent.shape[1], add_row, [zeros] * size**2)).sum((1, 2, 3))
-
-
-depthwise.defvjp(_forward, _backward)

@@ -58,7 +58,7 @@ def test_hue_and_saturation_follow_hsv():
     expected = [
         colorsys.hsv_to_rgb((h - 0.1) % 1, min(1.4 * s, 1), v) for h, s, v in (colorsys.rgb_to_hsv(*c) for c in colors)
     ]
-    np.testing.assert_allclose(shift_hue_and_saturation(jnp.asarray(colors), -0.1, 1.4), expected, atol=1e-5)
+    np.testing.assert_allclose(shift_hue_and_saturation(jnp.asarray(colors.T), -0.1, 1.4).T, expected, atol=1e-5)
 
 
 def test_the_losses_on_worked_numbers():

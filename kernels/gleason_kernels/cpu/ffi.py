@@ -1,0 +1,163 @@
+"""Runs compiled tasks as XLA custom calls, spread over XLA's own threads.
+
+A task is called once for each item of its work, with the call's frame and scratch memory of its thread.
+The offsets are those of XLA's stable C interface, `xla/ffi/api/c_api.h`, in 64-bit words.
+"""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import llvmlite.binding
+import numba
+import numpy as np
+
+from gleason_kernels.cpu.pointers import (
+    call,
+    calloc,
+    fetch_and_add,
+    free,
+    inlined,
+    int32s,
+    int64s,
+    malloc,
+    routine,
+    sched_yield,
+    symbol,
+)
+
+_TARGET = "gleason_kernels"
+_API_VERSION = (0, 3)
+_METADATA_EXTENSION = 1
+# Within XLA_FFI_CallFrame, XLA_FFI_Buffer and XLA_FFI_Api.
+_EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _ATTRIBUTES = 1, 2, 3, 9, 14, 20
+_DATA, _DIMENSIONS = 3, 5
+_DESTROY_ERROR, _SCHEDULE, _COUNT_THREADS = 8, 17, 18
+# Our one attribute is an array that starts with these, and goes on with the task's own settings.
+_TASK, _ITEMS, _SCRATCH_BYTES, _SETTINGS = range(4)
+# A job outlives the call, because a helper thread may start only when all is done.
+_FRAME, _TOTAL, _CLAIMED, _DONE, _HOLDERS, _THREADS, _REQUEST = range(7)
+_JOB_WORDS = _REQUEST + 5
+_CACHE_LINE = 64
+
+# Programs name a task by its place here. Its address would differ from run to run, and defeat XLA's cache.
+_tasks = np.zeros(16, np.int64)
+llvmlite.binding.add_symbol("gleason_kernels_tasks", _tasks.ctypes.data)
+
+
+@inlined
+def _array(buffer: int) -> tuple[int, Any]:
+    return int64s(buffer)[_DATA], int64s(int64s(buffer)[_DIMENSIONS])
+
+
+@inlined
+def operand(frame: int, index: int) -> tuple[int, Any]:
+    """Its address and its shape."""
+    return _array(int64s(int64s(frame)[_OPERANDS])[index])
+
+
+@inlined
+def result(frame: int, index: int) -> tuple[int, Any]:
+    return _array(int64s(int64s(frame)[_RESULTS])[index])
+
+
+@inlined
+def _attribute(frame: int) -> Any:
+    return int64s(int64s(int64s(int64s(frame)[_ATTRIBUTES])[0])[2])
+
+
+@inlined
+def setting(frame: int, index: int) -> int:
+    return _attribute(frame)[_SETTINGS + index]
+
+
+@routine
+def _work(address: int) -> None:
+    job, scratch = int64s(address), 0
+    item = fetch_and_add(address + 8 * _CLAIMED, 1)
+    while item < job[_TOTAL]:
+        attribute = _attribute(job[_FRAME])
+        if not scratch:
+            scratch = malloc(attribute[_SCRATCH_BYTES] + _CACHE_LINE)
+        task = int64s(symbol("gleason_kernels_tasks"))[attribute[_TASK]]
+        call(task, (job[_FRAME], item, scratch + -scratch % _CACHE_LINE))
+        fetch_and_add(address + 8 * _DONE, 1)
+        item = fetch_and_add(address + 8 * _CLAIMED, 1)
+    free(scratch)
+
+
+@routine
+def _release(job: int) -> None:
+    if fetch_and_add(job + 8 * _HOLDERS, -1) == 1:
+        free(job)
+
+
+@numba.cfunc("void(int64)", cache=True)
+def _help(job: int) -> None:
+    _work(job)
+    _release(job)
+
+
+llvmlite.binding.add_symbol("gleason_kernels_help", _help.address)
+
+
+@routine
+def _ask(frame: int, function: int, job: int, first: int, second: int) -> bool:
+    """Calls a function of XLA's thread pool. That fails where a program runs without one."""
+    api, address = int64s(int64s(frame)[_API]), job + 8 * _REQUEST
+    request = int64s(address)
+    request[0], request[1], request[2] = 40 if function == _SCHEDULE else 32, 0, int64s(frame)[_CONTEXT]
+    request[3], request[4] = first, second
+    error = call(api[function], (address,))
+    if error:
+        request[0], request[2] = 24, error
+        call(api[_DESTROY_ERROR], (address,))
+    return error == 0
+
+
+@numba.cfunc("int64(int64)", cache=True)
+def _handle(frame: int) -> int:
+    extension = int64s(frame)[_EXTENSION]
+    if extension and int32s(extension)[2] == _METADATA_EXTENSION:
+        version = int32s(int64s(extension)[3] + 24)
+        version[0], version[1] = _API_VERSION
+        return 0
+    address = calloc(_JOB_WORDS, 8)
+    job = int64s(address)
+    job[_FRAME], job[_TOTAL], job[_HOLDERS] = frame, _attribute(frame)[_ITEMS], 1
+    _ask(frame, _COUNT_THREADS, address, address + 8 * _THREADS, 0)
+    for _ in range(min(job[_THREADS], job[_TOTAL]) - 1):
+        fetch_and_add(address + 8 * _HOLDERS, 1)
+        if not _ask(frame, _SCHEDULE, address, symbol("gleason_kernels_help"), address):
+            _release(address)
+    _work(address)
+    while fetch_and_add(address + 8 * _DONE, 0) < job[_TOTAL]:
+        sched_yield()
+    _release(address)
+    return 0
+
+
+jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(_handle.address)), platform="cpu")
+
+
+class Task:
+    """Decorates a function of `(frame, item, scratch)`. It is compiled, or loaded, on first use."""
+
+    def __init__(self, function: Callable[[int, int, int], None]) -> None:
+        self._function = function
+
+    @functools.cached_property
+    def _number(self) -> int:
+        self._compiled = numba.cfunc("void(int64, int64, int64)", cache=True, error_model="numpy")(self._function)
+        number = np.count_nonzero(_tasks)
+        _tasks[number] = self._compiled.address
+        return int(number)
+
+    def __call__(
+        self, results: Any, *operands: jax.Array, items: int, scratch_bytes: int = 0, settings: Sequence[int] = ()
+    ) -> Any:
+        """`results` is a shape with its type, or a sequence of them."""
+        attribute = np.array([self._number, items, scratch_bytes, *settings], np.int64)
+        return jax.ffi.ffi_call(_TARGET, results)(*operands, settings=attribute)

@@ -1,0 +1,69 @@
+"""What Numba lacks for talking to C: addresses, atomic counters and calls through pointers."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic as _intrinsic
+
+# Numba's decorators turn typing functions into callables of another signature.
+intrinsic: Callable[..., Any] = _intrinsic
+# Reference counts on arrays would cost more than the loops they guard.
+routine: Callable[..., Any] = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True)
+inlined: Callable[..., Any] = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, forceinline=True)
+
+_WORD = ir.IntType(64)
+
+
+def _from_c(name: str, arguments: int) -> Any:
+    return types.ExternalFunction(name, types.int64(*[types.int64] * arguments))
+
+
+malloc, calloc, free = _from_c("malloc", 1), _from_c("calloc", 2), _from_c("free", 1)
+memcpy, memset, sched_yield = _from_c("memcpy", 3), _from_c("memset", 3), _from_c("sched_yield", 0)
+
+
+def _pointer_to(kind: types.Type) -> Callable[..., Any]:
+    def typed(_typing: Any, address: Any) -> Any:
+        def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> Any:
+            return builder.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+        return types.CPointer(kind)(types.int64), emit
+
+    return intrinsic(typed)
+
+
+int64s, int32s = _pointer_to(types.int64), _pointer_to(types.int32)
+float32s, uint8s = _pointer_to(types.float32), _pointer_to(types.uint8)
+
+
+@intrinsic(prefer_literal=True)
+def symbol(_typing: Any, name: Any) -> Any:
+    """The address of a named function or table. It is looked up on loading, so the code can be cached."""
+
+    def emit(_context: Any, builder: ir.IRBuilder, _signature: Any, _arguments: Any) -> Any:
+        known = builder.module.globals.get(name.literal_value)
+        return builder.ptrtoint(known or ir.GlobalVariable(builder.module, _WORD, name.literal_value), _WORD)
+
+    return (types.int64(name), emit) if isinstance(name, types.StringLiteral) else None
+
+
+@intrinsic
+def call(_typing: Any, function: Any, arguments: Any) -> Any:
+    """Calls a C function that takes a tuple's integers or pointers, and returns one or nothing."""
+
+    def emit(_context: Any, builder: ir.IRBuilder, _signature: Any, values: Any) -> Any:
+        pointer = builder.inttoptr(values[0], ir.FunctionType(_WORD, [_WORD] * len(arguments)).as_pointer())
+        return builder.call(pointer, [builder.extract_value(values[1], index) for index in range(len(arguments))])
+
+    return types.int64(types.int64, types.UniTuple(types.int64, len(arguments))), emit
+
+
+@intrinsic
+def fetch_and_add(_typing: Any, address: Any, amount: Any) -> Any:
+    def emit(_context: Any, builder: ir.IRBuilder, _signature: Any, values: Any) -> Any:
+        return builder.atomic_rmw("add", builder.inttoptr(values[0], _WORD.as_pointer()), values[1], "seq_cst")
+
+    return types.int64(types.int64, types.int64), emit
