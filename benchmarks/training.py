@@ -7,9 +7,7 @@ PyTorch is measured if it is installed. On two cores this takes about two minute
 
 import importlib.util
 import json
-import statistics
 import tempfile
-import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +21,7 @@ from flax import nnx
 
 from benchmarks.machine import describe_machine
 from benchmarks.stock_networks import StockXception, torch_step
+from benchmarks.timing import medians_in_turns
 from gleason_jax.memory import keep_freed_memory
 from gleason_jax.networks.architecture import STRIDE
 from gleason_jax.networks.network import Network
@@ -30,7 +29,7 @@ from gleason_jax.networks.xception import Xception
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
 from gleason_jax.training.data.cell_store import CellStore
 from gleason_jax.training.data.source import DataOptions, Source
-from gleason_jax.training.loop import TrainState, train_step
+from gleason_jax.training.loop import start_training, train_step
 from gleason_jax.training.metrics_log import read_metrics
 from gleason_jax.training.presets import load_recipe
 from gleason_jax.training.recipe import Recipe
@@ -60,7 +59,7 @@ def main(
         "machine": describe_machine(),
         "recipe": recipe,
         "batch": [batch, side_px, side_px],
-        "precision": str(compute_type(chosen)),
+        "precision": str(compute_type(chosen.precision)),
         "pixels_per_second": rates,
         "ratio_vs_stock": rates[_OURS] / rates[_STOCK],
         "whole_loop_pixels_per_second": batch * side_px**2 / loop_seconds,
@@ -73,7 +72,7 @@ def main(
 
 def _step_seconds(recipe: Recipe, batch: int, side_px: int, repeats: int) -> dict[str, float]:
     """Forward, backward and AdamW from the same weights on the same batch, in turns."""
-    generator, dtype = np.random.default_rng(0), compute_type(recipe)
+    generator, dtype = np.random.default_rng(0), compute_type(recipe.precision)
     pixels = generator.integers(0, 256, (batch, side_px, side_px, 3), dtype=np.uint8)
     labels = generator.integers(0, 4, (batch, side_px // STRIDE, side_px // STRIDE), dtype=np.int32)
     network = Xception(recipe.architecture, dtype=dtype)
@@ -87,13 +86,7 @@ def _step_seconds(recipe: Recipe, batch: int, side_px: int, repeats: int) -> dic
     losses = {name: step() for name, step in steps.items()}
     if not np.ptp(list(losses.values())) < (1e-3 if dtype == jnp.float32 else 2e-2):
         raise RuntimeError(f"The networks are not the same; their first losses are {losses}.")
-    seconds: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(repeats):
-        for name, step in steps.items():
-            started = time.perf_counter()
-            step()
-            seconds[name].append(time.perf_counter() - started)
-    return {name: statistics.median(times) for name, times in seconds.items()}
+    return medians_in_turns(steps, repeats)
 
 
 def _map_loss(network: Network, _teachers: Sequence[Network], batch: Any, _key: jax.Array) -> jax.Array:
@@ -102,9 +95,8 @@ def _map_loss(network: Network, _teachers: Sequence[Network], batch: Any, _key: 
 
 def _jax_step(network: Network, pixels: np.ndarray, labels: np.ndarray) -> Callable[[], float]:
     optimizer, batch = optax.adamw(1e-3), jax.device_put((pixels, labels))
-    graph, parameters, running = nnx.graphdef(network), nnx.state(network, nnx.Param), nnx.state(network, nnx.BatchStat)
+    graph, state = start_training(network, optimizer)
     no_teachers, no_state = nnx.split(list[Network]())
-    state = TrainState(parameters, running, optimizer.init(parameters))
 
     def step() -> float:
         nonlocal state
@@ -131,7 +123,7 @@ def _loop_seconds(recipe: Recipe) -> tuple[float, float]:
             Source(slide, grade_group=0)
         )
         workspace.run_stage(
-            "timed", Xception(recipe.architecture, dtype=compute_type(recipe)), recipe.stage_of(0), [image], 0
+            "timed", Xception(recipe.architecture, dtype=compute_type(recipe.precision)), recipe.stage_of(0), [image], 0
         )
         # Compiling, and the input drawn ahead meanwhile, fall in the first half.
         entries = read_metrics(workspace.folder / "timed" / "metrics.jsonl")

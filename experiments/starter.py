@@ -1,11 +1,10 @@
 """The starter model, and the cross-validation behind its card.
 
-    python -m experiments.starter train DATA --out runs/starter --part final
-    python -m experiments.starter members DATA --out runs/starter
+    python -m experiments.starter train DATA --out runs/starter
     python -m experiments.starter export DATA --out runs/starter --to NEW_MODEL_FOLDER
 
 DATA holds `panda_mosaics/` and `zurich_patches/`, and for `--tolkach` also `tolkach_patches/`.
-Without `--part`, `train` also repeats the whole recipe within three outer folds.
+`train` runs the whole recipe within each of three outer folds, and then once more for the model itself.
 docs/starter-model.md describes them, and gives the hardware, the duration and the results.
 """
 
@@ -51,7 +50,7 @@ STARTER = WITH_TEACHER.changed({"teacher": None}).with_stages(
 
 OUTER_FOLDS = ("outer1", "outer2", "outer3")
 FINAL = "final"
-_NOTICE = "This is the starter model: trained on 70 partial biopsies, and not validated for Grade Groups."
+_NOTICE = "This is the starter model: trained on under 100 partial biopsies, and not validated for Grade Groups."
 _LICENCE = "CC BY-NC-SA 4.0"
 
 Data = Annotated[Path, typer.Argument(help="The folder of the data sets.")]
@@ -105,18 +104,6 @@ def train(
             model = train_on_images(splits[part].training, workspace, recipe)
             assert model is not None
             _predict(model, splits[part].held_out, data, workspace.out)
-
-
-@app.command()
-def members(data: Data, out: Annotated[Path, typer.Option()]) -> None:
-    """Score each of the final model's networks alone, on the mosaics of the fold that it never saw."""
-    model = load_model(out / FINAL)
-    recipe = Recipe.model_validate(model.settings.provenance["recipe"])
-    images = load_splits(data, recipe, out / "cells")[FINAL].training
-    fold_of = assign_folds(images, recipe.folds, recipe.seed)
-    for fold, weights in enumerate(model.members):
-        mosaics = [image for image in compress(images, fold_of == fold) if not image.source.is_patch]
-        _predict(replace(model, members=(weights,)), mosaics, data, out / f"member{fold + 1}")
 
 
 def _predict(model: Model, images: list[StoredImage], data: Path, folder: Path) -> None:
@@ -179,15 +166,11 @@ def export(
 
 
 def _figures(out: Path) -> dict[str, object]:
-    groups = {"outer_folds": "outer*", "members_out_of_fold": "member*", "benign_tune_slides": FINAL}
+    groups = {"outer_folds": "outer*", "benign_tune_slides": FINAL}
     files = {name: sorted(out.glob(f"{pattern}/{PREDICTIONS_FILE}")) for name, pattern in groups.items()}
     figures = {name: starter_scores.summarize(found) for name, found in files.items() if found}
     if "benign_tune_slides" in figures:
         figures["benign_tune_slides"] = figures["benign_tune_slides"]["slides"]
-    if "members_out_of_fold" in figures:
-        # The second stage was fitted to these very heatmaps, so its accuracy on them says nothing.
-        for name in ("benign_called_tumor", "tumor_called_tumor", "tumor_grade_right"):
-            del figures["members_out_of_fold"]["slides"][name]
     return dict(figures)
 
 

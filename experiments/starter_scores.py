@@ -53,6 +53,17 @@ def summarize(files: Sequence[Path]) -> dict[str, Any]:
     return figures
 
 
+def kappa_difference(file: Path, other: Path) -> Estimate | None:
+    """The first file's patch kappa less the other's, on the same draws of cases."""
+    own, others = np.load(file), np.load(other)
+    labels, (first, second) = own["patch.label"], (part["patch.probabilities"].argmax(1) for part in (own, others))
+
+    def difference(rows: np.ndarray) -> float:
+        return quadratic_kappa(labels[rows], first[rows]) - quadratic_kappa(labels[rows], second[rows])
+
+    return _estimate(difference, own["patch.case"])
+
+
 def _patch_figures(labels: np.ndarray, p: np.ndarray, cases: np.ndarray) -> dict[str, Any]:
     """A patch's class is its likeliest one."""
     called = p.argmax(1)

@@ -1,4 +1,5 @@
 import csv
+import time
 
 from typer.testing import CliRunner
 
@@ -13,3 +14,10 @@ def run(*arguments):
 def rows(folder):
     with (folder / "grades.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def wait_for(process, is_ready):
+    deadline = time.monotonic() + 400
+    while not is_ready():
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.01)

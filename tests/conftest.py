@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -33,3 +36,16 @@ def biopsy(data):
 @pytest.fixture
 def slide(tmp_path):
     return drawing.write_slide(tmp_path / "slide.tiff", drawing.biopsy())
+
+
+@pytest.fixture
+def launch():
+    with ExitStack() as stack:
+
+        def start(*words, **environment):
+            command = [sys.executable, "-m", "gleason_jax", *map(str, words)]
+            process = stack.enter_context(subprocess.Popen(command, env=os.environ | environment))
+            stack.callback(process.kill)
+            return process
+
+        yield start

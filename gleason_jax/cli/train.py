@@ -1,50 +1,46 @@
 """`gleason-jax train`, `tune`, `distill` and `recalibrate`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gleason_jax.cli import console
+from gleason_jax.cli.learning_options import (
+    Cache,
+    CheckpointEvery,
+    Labels,
+    MaskScheme,
+    Mpp,
+    Out,
+    Steps,
+    Width,
+    Workers,
+    data_options,
+    open_workspace,
+    option,
+)
 from gleason_jax.errors import UsageError
-from gleason_jax.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from gleason_jax.models.model import Model
-    from gleason_jax.training.data.source import DataOptions
     from gleason_jax.training.recipe import Recipe
-    from gleason_jax.training.workspace import Workspace
-
-
-def _option(panel: str, text: str, *names: str, **checks: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, **checks)
 
 
 Data = Annotated[list[Path], typer.Argument(help="Tables, folders of slides or of classes, PANDA or SICAPv2.")]
-Out = Annotated[Path, typer.Option(help="The new folder. Give the same command again to resume.", show_default=False)]
 Start = Annotated[str | None, typer.Option("--from", help="Fine-tune this model folder, or 'starter'.")]
-Mpp = Annotated[float | None, _option("Data", "µm per pixel for images whose own is missing or absurd.")]
-MaskScheme = Annotated[Literal["radboud", "karolinska"] | None, _option("Data", "What the values in masks mean.")]
-Labels = Annotated[list[str] | None, _option("Data", "One of your labels as one of ours: 'CaP=tumor'.", "--label")]
-Cache = Annotated[Path | None, _option("Data", "Where to keep the images' cells. Default: within --out.")]
-RecipeName = Annotated[str | None, _option("Recipe", "modern, small, fine-tune, paper, or a JSON or TOML file.")]
-ArchitectureFile = Annotated[Path | None, _option("Recipe", "A JSON file with 'kernels' and 'width'.")]
-Width = Annotated[float | None, _option("Recipe", "Multiplies every layer's channels.")]
-Steps = Annotated[int | None, _option("Recipe", "Steps of each stage.", min=1)]
-CheckpointEvery = Annotated[int, _option("Machines", "Steps between checkpoints.", min=1)]
-Workers = Annotated[int | None, _option("Machines", "Processes that draw training examples.", min=0)]
-Coordinator = Annotated[str | None, _option("Machines", "HOST:PORT of process 0, to train on several hosts.")]
-Processes = Annotated[int | None, _option("Machines", "How many processes take part. Slurm's by default.", min=1)]
-ProcessId = Annotated[int | None, _option("Machines", "This process's number, from 0. Slurm's by default.", min=0)]
+RecipeName = Annotated[str | None, option("Recipe", "modern, small, fine-tune, paper, or a JSON or TOML file.")]
+ArchitectureFile = Annotated[Path | None, option("Recipe", "A JSON file with 'kernels' and 'width'.")]
+Coordinator = Annotated[str | None, option("Machines", "HOST:PORT of process 0, to train on several hosts.")]
+Processes = Annotated[int | None, option("Machines", "How many processes take part. Slurm's by default.", min=1)]
+ProcessId = Annotated[int | None, option("Machines", "This process's number, from 0. Slurm's by default.", min=0)]
 
 
 def train(
     data: Data,
     out: Out,
     start: Start = None,
-    pretraining_data: Annotated[list[Path] | None, _option("Data", "Other cases, for pre-training alone.")] = None,
+    pretraining_data: Annotated[list[Path] | None, option("Data", "Other cases, for pre-training alone.")] = None,
     mpp: Mpp = None,
     mask_scheme: MaskScheme = None,
     labels: Labels = None,
@@ -60,7 +56,7 @@ def train(
     process_id: ProcessId = None,
 ) -> None:
     """Train networks and their second stage, from annotated slides to a model folder."""
-    with _workspace(out, cache, checkpoint_every, workers) as workspace:
+    with open_workspace(out, cache, checkpoint_every, workers) as workspace:
         _join_cluster(coordinator, processes, process_id)
         from gleason_jax.training import system
 
@@ -68,7 +64,7 @@ def train(
             data,
             workspace,
             _recipe(recipe, architecture, width, steps, is_fine_tuning=bool(start)),
-            _data_options(mpp, mask_scheme, labels),
+            data_options(mpp, mask_scheme, labels),
             pretraining_data=pretraining_data or (),
             start=_model(start) if start else None,
         )
@@ -94,9 +90,9 @@ def tune(
     """Search for the optimizer's and the augmentation's settings, and write a recipe for train."""
     from gleason_jax.training import tuning
 
-    with _workspace(out, cache, checkpoint_every, workers) as workspace:
+    with open_workspace(out, cache, checkpoint_every, workers) as workspace:
         chosen = _recipe(recipe, architecture, width, steps, is_fine_tuning=bool(start))
-        options = _data_options(mpp, mask_scheme, labels)
+        options = data_options(mpp, mask_scheme, labels)
         _, loss = tuning.tune(data, workspace, chosen, trials, options, _model(start) if start else None)
     console.out.print(console.printable(f"Best held-out loss: {loss:.4f}. Train with --recipe {out / 'recipe.json'}"))
 
@@ -120,11 +116,11 @@ def distill(
     process_id: ProcessId = None,
 ) -> None:
     """Teach one small network to give an ensemble's output. The slides need no labels."""
-    with _workspace(out, cache, checkpoint_every, workers) as workspace:
+    with open_workspace(out, cache, checkpoint_every, workers) as workspace:
         _join_cluster(coordinator, processes, process_id)
         from gleason_jax.training import distillation
 
-        chosen, options = _recipe(recipe, architecture, width, steps), _data_options(mpp, mask_scheme, labels)
+        chosen, options = _recipe(recipe, architecture, width, steps), data_options(mpp, mask_scheme, labels)
         model = distillation.distill(_model(teacher), data, workspace, chosen, options)
     _summarize(model, out)
 
@@ -138,22 +134,11 @@ def recalibrate(
     """Refit a model's thresholds and SVM to your own slide grades. The networks stay as they are."""
     from gleason_jax.training import recalibration
 
-    with _workspace(out) as workspace:
-        result, left_out = recalibration.recalibrate(_model(model), data, workspace, _data_options(mpp, None, None))
+    with open_workspace(out) as workspace:
+        result, left_out = recalibration.recalibrate(_model(model), data, workspace, data_options(mpp, None, None))
     for slide, reason in left_out.items():
         console.out.print(console.printable(f"Left out {slide}: {reason}"), style="yellow")
     _summarize(result, out, topics=("second_stage",))
-
-
-@contextmanager
-def _workspace(
-    out: Path, cache: Path | None = None, checkpoint_every: int = 500, workers: int | None = None
-) -> Iterator["Workspace"]:
-    keep_freed_memory()
-    from gleason_jax.training.workspace import Workspace
-
-    with console.reporting_errors(), console.task_progress() as on_progress:
-        yield Workspace(out, cache, checkpoint_every, workers, on_progress)
 
 
 def _join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
@@ -183,14 +168,6 @@ def _model(name: str) -> "Model":
     if model.settings.notice:
         console.err.print(console.printable(model.settings.notice), style="yellow")
     return model
-
-
-def _data_options(mpp: float | None, mask_scheme: str | None, labels: list[str] | None) -> "DataOptions":
-    from gleason_jax.training.data.source import DataOptions
-
-    if malformed := [text for text in labels or () if "=" not in text]:
-        raise UsageError(f"--label '{malformed[0]}' must have the form YOURS=OURS, such as 'CaP=tumor'.")
-    return DataOptions(mpp, mask_scheme, dict(text.rpartition("=")[::2] for text in labels or ()))
 
 
 def _recipe(

@@ -21,7 +21,7 @@ from gleason_jax.inference.devices import (
 from gleason_jax.inference.plan import Chunk, neighbor_table, plan_chunks
 from gleason_jax.models.model import Model
 from gleason_jax.networks.architecture import STRIDE
-from gleason_jax.networks.forward import Reach, ReachOperations, forward
+from gleason_jax.networks.size import receptive_field
 from gleason_jax.networks.weights import Weights, fold_batch_norm
 from gleason_jax.vocabulary import WINDOW_CELLS, Context, Precision
 
@@ -59,7 +59,7 @@ class Engine:
     def plan(self, mask: np.ndarray) -> list[Chunk]:
         if self.context == "window":
             return plan_chunks(mask, _WINDOW_REACH, _WINDOW_CHUNK_CELLS, sees_glass=True)
-        field = forward(ReachOperations(), self._architecture.modules, Reach())
+        field = receptive_field(self._architecture)
         reach = -(-max(field.before, field.after) // self._cell_px)
         # Below this size a chunk would be almost all overlap.
         return plan_chunks(mask, reach, max(self._capacity(), (3 * reach) ** 2))

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 
 from gleason_jax.errors import UsageError, describe_validation
-from gleason_jax.files import replacing
+from gleason_jax.files import replacing, write_json
 from gleason_jax.grading.svm import Svm
 from gleason_jax.models.model import FORMAT_VERSION, Model, ModelSettings
 from gleason_jax.networks.weights import Weights
@@ -52,8 +52,7 @@ def save_model(model: Model, folder: str | Path) -> None:
     if model.svm:
         save_arrays(vars(model.svm), folder / _SVM_FILE)
     fields = model.settings.model_dump(mode="json") | {"members": len(model.members), "svm": model.svm is not None}
-    with replacing(folder / SETTINGS_FILE) as scratch:
-        scratch.write_text(json.dumps(fields, indent=2) + "\n")
+    write_json(folder / SETTINGS_FILE, fields)
 
 
 def _member_path(folder: Path, index: int) -> Path:

@@ -9,6 +9,8 @@ SKIP = 0
 KERNELS = (3, 5, 7)
 # In order: three entry modules, eight middle modules, the exit module, the closing pair.
 OPTIONS = (KERNELS,) * 3 + ((*KERNELS, SKIP),) * 8 + (KERNELS,) * 2
+DECISIONS = (*(f"entry{n}" for n in (1, 2, 3)), *(f"middle{n}" for n in range(1, 9)), "exit", "closing")
+MIDDLE = slice(3, 11)
 ARCHITECTURE_COUNT = math.prod(len(options) for options in OPTIONS)
 STRIDE = 32
 MAX_WIDTH = 4
@@ -66,7 +68,7 @@ class Architecture:
 
     @functools.cached_property
     def modules(self) -> tuple[Module, ...]:
-        entry, middle, (exit_kernel, closing_kernel) = self.kernels[:3], self.kernels[3:11], self.kernels[11:]
+        entry, middle, (exit_kernel, closing_kernel) = self.kernels[:3], self.kernels[MIDDLE], self.kernels[11:]
         c = self._channels
         stem = (
             Layer("stem_1", 3, c(32), kernel=3, stride=2, relu_after=True),

@@ -1,5 +1,7 @@
 """The Xception family as a Flax NNX module: what is trained, and what the engine must equal."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,30 +21,26 @@ class Xception(Network):
         self.architecture = architecture
         self.dtype = dtype
         generator = np.random.default_rng(seed)
-        self.layers = nnx.Dict({layer.name: _Parameters(layer, generator, dtype) for layer in architecture.layers})
+        self.layers = nnx.Dict({layer.name: LayerParameters(layer, generator, dtype) for layer in architecture.layers})
 
     def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
         """Outside `tissue`, activations are held at zero in every layer."""
-        if pixels.shape[1] % STRIDE or pixels.shape[2] % STRIDE:
-            raise ValueError(f"Height and width must be multiples of {STRIDE}, not {pixels.shape[1:3]}.")
-        operations = _DenseOperations(self, tissue)
-        x = operations.masked((WHITE - pixels.astype(self.dtype)) * INPUT_SCALE)
-        return forward(operations, self.architecture.modules, x)
+        operations = DenseOperations(self.layers, tissue)
+        return forward(operations, self.architecture.modules, operations.input(pixels, self.dtype))
 
 
-class _Parameters(nnx.Module):
+def random_kernel(shape: tuple[int, ...], generator: np.random.Generator, dtype: DTypeLike) -> nnx.Param:
+    # Drawn with NumPy because JAX would compile a generator for every shape.
+    return nnx.Param(jnp.asarray(generator.normal(0, np.prod(shape[:-1]) ** -0.5, shape).astype(dtype)))
+
+
+class LayerParameters(nnx.Module):
     def __init__(self, layer: Layer, generator: np.random.Generator, dtype: DTypeLike) -> None:
         shapes = layer_shapes(layer)
         stored = jnp.promote_types(dtype, jnp.float32)
-
-        def normal(name: str) -> nnx.Param:
-            # Drawn with NumPy because JAX would compile a generator for every shape.
-            shape = shapes[name]
-            return nnx.Param(jnp.asarray(generator.normal(0, np.prod(shape[:-1]) ** -0.5, shape).astype(stored)))
-
-        self.kernel = normal("kernel")
+        self.kernel = random_kernel(shapes["kernel"], generator, stored)
         if layer.separable:
-            self.depthwise = normal("depthwise")
+            self.depthwise = random_kernel(shapes["depthwise"], generator, stored)
         if layer.normalized:
             self.norm = BatchNorm(
                 layer.outputs,
@@ -56,10 +54,15 @@ class _Parameters(nnx.Module):
             self.bias = nnx.Param(jnp.zeros(layer.outputs, stored))
 
 
-class _DenseOperations(LayerSteps[jax.Array]):
-    def __init__(self, network: Xception, tissue: jax.Array | None) -> None:
-        self.layers = network.layers
+class DenseOperations(LayerSteps[jax.Array]):
+    def __init__(self, layers: Mapping[str, LayerParameters] | nnx.Dict, tissue: jax.Array | None) -> None:
+        self.layers = layers
         self.tissue = tissue
+
+    def input(self, pixels: jax.Array, dtype: DTypeLike) -> jax.Array:
+        if pixels.shape[1] % STRIDE or pixels.shape[2] % STRIDE:
+            raise ValueError(f"Height and width must be multiples of {STRIDE}, not {pixels.shape[1:3]}.")
+        return self.masked((WHITE - pixels.astype(dtype)) * INPUT_SCALE)
 
     def mask_for(self, x: jax.Array) -> jax.Array | None:
         return None if self.tissue is None else upsampled(self.tissue, x)

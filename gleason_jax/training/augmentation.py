@@ -24,11 +24,11 @@ def augment(key: jax.Array, sheets: Sheet, settings: Augmentation) -> Sheet:
     sheets = jax.tree.map(lambda array: _oriented(array, choices), sheets)
     # With a plane for each color, the arithmetic runs along rows and not along three channels.
     x = jax.lax.optimization_barrier(jnp.moveaxis(jnp.asarray(sheets.pixels, jnp.float32) / 255, -1, 0))
-    count, side, _ = sheets.tiles.shape
+    count, rows, columns = sheets.tiles.shape
 
     def draw(delta: float, channels: int = 1) -> jax.Array:
-        by_tile = jax.random.uniform(keys.pop(), (channels, count, side**2 // 4), jnp.float32, -delta, delta)
-        by_half_cell, half_cell_px = by_tile[:, jnp.arange(count)[:, None, None], sheets.tiles], x.shape[-1] // side
+        by_tile = jax.random.uniform(keys.pop(), (channels, count, rows * columns // 4), jnp.float32, -delta, delta)
+        by_half_cell, half_cell_px = by_tile[:, jnp.arange(count)[:, None, None], sheets.tiles], x.shape[-1] // columns
         return jax.lax.optimization_barrier(by_half_cell.repeat(half_cell_px, 3)).repeat(half_cell_px, 2)
 
     if settings.stain:
@@ -70,7 +70,7 @@ def _oriented(array: jax.Array | np.ndarray, choices: jax.Array) -> jax.Array:
     down, across, diagonal = choices.reshape(3, -1, *[1] * (array.ndim - 1))
     result = jnp.where(down, array[:, ::-1], array)
     result = jnp.where(across, result[:, :, ::-1], result)
-    return jnp.where(diagonal, result.swapaxes(1, 2), result)
+    return jnp.where(diagonal, result.swapaxes(1, 2), result) if array.shape[1] == array.shape[2] else result
 
 
 def _restained(x: jax.Array, draw: Draw, strength: float) -> jax.Array:

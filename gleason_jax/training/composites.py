@@ -64,7 +64,9 @@ def _composite(
     counts[NON_TUMOR] = total - counts.sum()
     cells = [_draw_cells(generator, pools[label], count) for label, count in enumerate(counts) if count]
     shares = counts[GP3:] / max(counts[GP3:].sum(), 1)
-    return GradedCells(np.concatenate(cells), grade_group(gleason_score(shares)), case)
+    return GradedCells(
+        np.concatenate(cells), grade_group(gleason_score(shares)), case, class_shares=tuple(counts / total)
+    )
 
 
 def _draw_cells(generator: np.random.Generator, slides: list[np.ndarray], count: int) -> np.ndarray:

@@ -34,10 +34,10 @@ def distill(
     )
     if workspace.has_model:
         return load_model(workspace.out)
-    members = [Xception(teacher.settings.architecture, dtype=compute_type(recipe)) for _ in teacher.members]
+    members = [Xception(teacher.settings.architecture, dtype=compute_type(recipe.precision)) for _ in teacher.members]
     for member, weights in zip(members, teacher.members, strict=True):
         member.load_weights(weights)
-    student = Xception(recipe.architecture, recipe.seed, compute_type(recipe))
+    student = Xception(recipe.architecture, recipe.seed, compute_type(recipe.precision))
     workspace.run_stage("student", student, recipe.stage_of(0), training, recipe.seed, members)
     if jax.process_index():
         return None

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,8 @@ Objective = Callable[[Network, Sequence[Network], Any, jax.Array], jax.Array]
 # The batches for a range of steps; of each, only a slice of the examples.
 Batches = Callable[[range, slice], Iterator[Any]]
 
+State = TypeVar("State")
+
 _LOG_EVERY = 10
 
 
@@ -36,36 +38,62 @@ class TrainState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Task:
-    objective: Objective
-    optimizer: optax.GradientTransformation
+class Feed:
     batches: Batches
     batch_size: int
     steps: int
     seed: int
+
+
+@dataclass(frozen=True)
+class Task:
+    objective: Objective
+    optimizer: optax.GradientTransformation
+    feed: Feed
     teachers: Sequence[Network] = ()
 
 
 def fit(
     network: Network, task: Task, folder: Path, checkpoint_every: int, on_step: Callable[[int], None] = lambda _: None
 ) -> None:
-    """Trains `network` in place on all devices of all processes, from the last checkpoint in `folder`.
+    """Trains `network` in place. See `run_steps`."""
+    for teacher in task.teachers:
+        teacher.eval()
+    graph, state = start_training(network, task.optimizer)
+    teacher_graph, teacher_state = nnx.split(list(task.teachers))
+    step = functools.partial(
+        train_step, graphs=(graph, teacher_graph), objective=task.objective, optimizer=task.optimizer
+    )
+    state = run_steps(step, state, teacher_state, task.feed, folder, checkpoint_every, on_step)
+    nnx.update(network, state.parameters, state.statistics)
+
+
+def start_training(network: Network, optimizer: optax.GradientTransformation) -> tuple[nnx.GraphDef, TrainState]:
+    network.train()
+    parameters = nnx.state(network, nnx.Param)
+    return nnx.graphdef(network), TrainState(parameters, _statistics(network), jax.jit(optimizer.init)(parameters))
+
+
+def run_steps(
+    step: Callable[[State, Any, Any, Any], tuple[State, jax.Array]],
+    state: State,
+    constants: Any,
+    feed: Feed,
+    folder: Path,
+    checkpoint_every: int,
+    on_step: Callable[[int], None],
+) -> State:
+    """Repeats `step(state, constants, batch, seed_and_step)` on all devices, from the last checkpoint in `folder`.
 
     Batches and random keys depend only on the step, and batch norm spans the whole batch, so neither
     a restart nor the number of devices changes the result.
     """
-    if task.batch_size % jax.device_count():
-        raise UsageError(f"A batch of {task.batch_size} cannot be split over {jax.device_count()} devices.")
+    if feed.batch_size % jax.device_count():
+        raise UsageError(f"A batch of {feed.batch_size} cannot be split over {jax.device_count()} devices.")
     mesh = Mesh(np.array(jax.devices()), ("batch",))
     everywhere, by_example = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
-    network.train()
-    for teacher in task.teachers:
-        teacher.eval()
-    graph, parameters, statistics = nnx.graphdef(network), nnx.state(network, nnx.Param), _statistics(network)
-    teacher_graph, teacher_state = nnx.split(list(task.teachers))
-    state = _placed(TrainState(parameters, statistics, jax.jit(task.optimizer.init)(parameters)), everywhere)
-    teacher_state = _placed(teacher_state, everywhere)
-    share = task.batch_size // jax.process_count()
+    state, constants = _placed((state, constants), everywhere)
+    share = feed.batch_size // jax.process_count()
     part = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
     options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
     with ocp.CheckpointManager(folder.absolute() / "checkpoints", options=options) as checkpoints:
@@ -75,44 +103,34 @@ def fit(
         log = MetricsLog(folder / "metrics.jsonl", start, is_writer=jax.process_index() == 0)
         on_step(start)
         losses: list[Any] = []
-        with closing(task.batches(range(start, task.steps), part)) as batches:  # type: ignore[type-var]
-            for done in range(start + 1, task.steps + 1):
+        with closing(feed.batches(range(start, feed.steps), part)) as batches:  # type: ignore[type-var]
+            for done in range(start + 1, feed.steps + 1):
                 asked = time.perf_counter()
                 batch = next(batches)
                 if not losses or losses[-1].is_ready():
                     log.add_wait(time.perf_counter() - asked)
-                state, loss = train_step(
-                    state,
-                    teacher_state,
-                    _placed(batch, by_example),
-                    np.array([task.seed, done], np.uint32),
-                    graphs=(graph, teacher_graph),
-                    objective=task.objective,
-                    optimizer=task.optimizer,
-                )
+                state, loss = step(state, constants, _placed(batch, by_example), np.array([feed.seed, done], np.uint32))
                 losses.append(loss)
-                is_due = done % checkpoint_every == 0 and done < task.steps
-                if is_due or done % _LOG_EVERY == 0 or done == task.steps:
+                is_due = done % checkpoint_every == 0 and done < feed.steps
+                if is_due or done % _LOG_EVERY == 0 or done == feed.steps:
                     values = np.array(jax.device_get(losses))
                     if not np.isfinite(values).all():
-                        step = done - len(values) + 1 + int(np.isfinite(values).argmin())
-                        raise TrainingError(_diverged(step, checkpoints))
+                        first = done - len(values) + 1 + int(np.isfinite(values).argmin())
+                        raise TrainingError(_diverged(first, checkpoints))
                     log.add(done, float(values.mean()))
                     losses = []
                     on_step(done)
                 if is_due:
                     checkpoints.save(done, args=ocp.args.StandardSave(_packed(state)))
-    # By way of the host, so that the network is no longer tied to this mesh.
-    nnx.update(network, *jax.tree.map(jnp.asarray, jax.device_get((state.parameters, state.statistics))))
+    # By way of the host, so that the result is no longer tied to this mesh.
+    return jax.tree.map(jnp.asarray, jax.device_get(state))
 
 
-@functools.partial(
-    jax.jit,
-    static_argnames=("graphs", "objective", "optimizer"),
-    donate_argnames="state",
-    compiler_options=COMPILER_OPTIONS,
-)
-def train_step(
+def step_key(seed_and_step: jax.Array) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(seed_and_step[0]), seed_and_step[1])
+
+
+def descend(
     state: TrainState,
     teacher_state: nnx.State,
     batch: Any,
@@ -122,12 +140,11 @@ def train_step(
     objective: Objective,
     optimizer: optax.GradientTransformation,
 ) -> tuple[TrainState, jax.Array]:
-    """The loss is NaN if it, or anything in the new state, is not finite."""
-    key = jax.random.fold_in(jax.random.key(seed_and_step[0]), seed_and_step[1])
+    """One update. The loss is NaN if it, or anything in the new state, is not finite."""
 
     def loss_of(parameters: nnx.State) -> tuple[jax.Array, nnx.State]:
         network = nnx.merge(graphs[0], parameters, state.statistics, copy=True)
-        loss = objective(network, nnx.merge(graphs[1], teacher_state, copy=True), batch, key)
+        loss = objective(network, nnx.merge(graphs[1], teacher_state, copy=True), batch, step_key(seed_and_step))
         return loss, _statistics(network)
 
     (loss, statistics), gradients = jax.value_and_grad(loss_of, has_aux=True)(state.parameters)
@@ -135,6 +152,14 @@ def train_step(
     parameters = optax.apply_updates(state.parameters, updates)
     is_sound = jnp.isfinite(optax.tree.norm((parameters, statistics)))
     return TrainState(parameters, statistics, optimizer_state), jnp.where(is_sound, loss, jnp.nan)
+
+
+train_step = jax.jit(
+    descend,
+    static_argnames=("graphs", "objective", "optimizer"),
+    donate_argnames="state",
+    compiler_options=COMPILER_OPTIONS,
+)
 
 
 def _statistics(network: Network) -> nnx.State:
@@ -145,7 +170,7 @@ def _placed(tree: Any, sharding: NamedSharding) -> Any:
     return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), tree)
 
 
-def _packed(state: TrainState) -> dict[str, jax.Array]:
+def _packed(state: Any) -> dict[str, jax.Array]:
     """One vector for each type of number: Orbax takes far longer over hundreds of small arrays."""
     leaves = jax.tree.leaves(state)
     return _concatenate({str(kind): [a for a in leaves if a.dtype == kind] for kind in {a.dtype for a in leaves}})
@@ -156,7 +181,7 @@ def _concatenate(groups: dict[str, list[jax.Array]]) -> dict[str, jax.Array]:
     return {kind: jnp.concatenate([array.ravel() for array in arrays]) for kind, arrays in groups.items()}
 
 
-def _unpacked(vectors: dict[str, jax.Array], like: TrainState) -> TrainState:
+def _unpacked(vectors: dict[str, jax.Array], like: State) -> State:
     left = {kind: np.asarray(vector) for kind, vector in vectors.items()}
 
     def take(array: jax.Array) -> jax.Array:

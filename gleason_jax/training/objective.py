@@ -23,18 +23,18 @@ class CellObjective:
     def __call__(self, network: Network, teachers: Sequence[Network], sheets: Sheet, key: jax.Array) -> jax.Array:
         # The barrier keeps the augmentation from being fused into, and repeated for, each of its users.
         sheets = jax.lax.optimization_barrier(augment(key, sheets, self.augmentation))
-        pixels, visible, side = jnp.asarray(sheets.pixels), jnp.asarray(sheets.visible), sheets.visible.shape[1]
-        losses = LOSSES[self.loss](_cell_means(network(pixels, visible), side))
+        pixels, visible, grid = jnp.asarray(sheets.pixels), jnp.asarray(sheets.visible), sheets.visible.shape[1:]
+        losses = LOSSES[self.loss](_cell_means(network(pixels, visible), grid))
         # A cell counts by the share of it that has each label, so mixed and half-labelled cells teach too.
-        targets = _cell_means(jax.nn.one_hot(sheets.labels, Label.UNLABELLED), side) * visible[..., None]
+        targets = _cell_means(jax.nn.one_hot(sheets.labels, Label.UNLABELLED), grid) * visible[..., None]
         if teachers:
-            logits = jnp.mean(jnp.stack([_cell_means(teacher(pixels, visible), side) for teacher in teachers]), 0)
+            logits = jnp.mean(jnp.stack([_cell_means(teacher(pixels, visible), grid) for teacher in teachers]), 0)
             opinion = jnp.pad(jax.nn.softmax(logits), ((0, 0), (0, 0), (0, 0), (0, 1))) * sheets.tissue[..., None]
             targets *= 1 - self.teacher_share
             targets += jax.lax.stop_gradient(opinion) * (1 - targets.sum(-1, keepdims=True))
         return (losses * targets).sum() / jnp.maximum(targets.sum(), 1)
 
 
-def _cell_means(maps: jax.Array, side: int) -> jax.Array:
-    count, size, _, channels = maps.shape
-    return maps.astype(jnp.float32).reshape(count, side, size // side, side, size // side, channels).mean((2, 4))
+def _cell_means(maps: jax.Array, grid: tuple[int, ...]) -> jax.Array:
+    (count, height, _, channels), (rows, columns) = maps.shape, grid
+    return maps.astype(jnp.float32).reshape(count, rows, height // rows, columns, -1, channels).mean((2, 4))

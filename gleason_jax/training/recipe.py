@@ -101,6 +101,20 @@ class RmsProp(Settings):
     epsilon: PositiveFloat
 
 
+class CosineRmsProp(Settings):
+    """TensorFlow 1's, with linear warm-up and cosine decay. The defaults are the paper's, for its search."""
+
+    kind: Literal["cosine_rmsprop"] = "cosine_rmsprop"
+    rate: PositiveFloat = 4.2e-3
+    warmup_share: float = Field(default=0.025, ge=0, lt=1)
+    decay: Share = 0.9
+    momentum: Share = 0.9
+    epsilon: PositiveFloat = 1.0
+
+
+Optimizer = AdamW | RmsProp | CosineRmsProp
+
+
 class Stage(Settings):
     """One run of the training loop."""
 
@@ -108,7 +122,7 @@ class Stage(Settings):
     # Sheets a step, over all devices.
     batch: PositiveInt = 16
     loss: Literal["cross_entropy", "ordinal"] = "cross_entropy"
-    optimizer: AdamW | RmsProp = Field(default=AdamW(), discriminator="kind")
+    optimizer: Optimizer = Field(default=AdamW(), discriminator="kind")
     augmentation: Augmentation = Augmentation()
     sampling: Sampling = Sampling()
     # With a teacher: its share of the loss on cells that have a label too.
@@ -122,10 +136,15 @@ class Teacher(Settings):
     stage: Stage = Stage(steps=700, optimizer=AdamW(rate=1e-3))
 
 
-class Recipe(Settings):
-    architecture: Architecture = Architecture(width=0.5)
+class Reading(Settings):
+    """What the networks are shown of a slide."""
+
     mpp: PixelSize = 1.0
     stain_target: Density | None = TYPICAL_HE
+
+
+class Recipe(Reading):
+    architecture: Architecture = Architecture(width=0.5)
     pretraining: Stage | None = None
     teacher: Teacher | None = None
     folds: int = Field(default=3, ge=2)

@@ -13,7 +13,7 @@ from gleason_jax.grading.features import pattern_shares, slide_features
 from gleason_jax.grading.isup import gleason_score, grade_group, grade_index
 from gleason_jax.grading.svm import PAPER_GAMMA, PAPER_PENALTY, Svm, fit_svm
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
-from gleason_jax.vocabulary import GRADES
+from gleason_jax.vocabulary import CLASSES, GRADES
 
 FOLDS = 10
 MIN_SLIDES_A_GRADE = 5
@@ -30,6 +30,8 @@ class GradedCells:
     grade_group: int
     case: str
     pattern_shares: tuple[float, ...] | None = None
+    # Of the whole tissue, non-tumor included. Only a composite's are known.
+    class_shares: tuple[float, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,14 @@ def _fit_thresholds(slides: Sequence[GradedCells], splits: Sequence[tuple[np.nda
 
 
 def _error(slide: GradedCells, thresholds: Thresholds) -> float:
-    """In 0..1: how far off the pattern shares are where they are known, else whether the ISUP rule misses the grade."""
-    shares = pattern_shares(cell_classes(slide.probabilities, thresholds))
+    """In 0..1: how far off the shares are where they are known, else whether the ISUP rule misses the grade.
+
+    The rule comes last because one false cell spoils a benign slide for it, which favors calling too little tumor.
+    """
+    classes = cell_classes(slide.probabilities, thresholds)
+    if slide.class_shares:
+        return float(np.abs(np.bincount(classes, minlength=len(CLASSES)) / len(classes) - slide.class_shares).sum() / 2)
+    shares = pattern_shares(classes)
     if slide.pattern_shares:
         return float(np.abs(shares - slide.pattern_shares).sum() / 2) if shares.any() else 1.0
     return float(grade_index(grade_group(gleason_score(shares))) != grade_index(slide.grade_group))

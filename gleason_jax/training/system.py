@@ -25,7 +25,7 @@ from gleason_jax.training.finishing import finish_model, score_cells
 from gleason_jax.training.held_out import hold_out
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.workspace import Workspace, describe_images
-from gleason_jax.vocabulary import CLASSES
+from gleason_jax.vocabulary import CLASSES, Precision
 
 PRETRAINING = "pretraining"
 
@@ -91,7 +91,7 @@ def train_fold(
     member_name: str = "member",
 ) -> tuple[Weights, ...]:
     """A fold's members. Without data of its own, pre-training is repeated in each fold, to leak no held-out case."""
-    prefix, dtype = f"fold{fold + 1}", compute_type(recipe)
+    prefix, dtype = f"fold{fold + 1}", compute_type(recipe.precision)
 
     pretrained = None
     if recipe.pretraining:
@@ -116,7 +116,7 @@ def train_teachers(fold: int, images: Sequence[StoredImage], workspace: Workspac
     if not recipe.teacher:
         return []
     name = f"fold{fold + 1}-teacher"
-    teacher = ResNet18(load_torch_weights(recipe.teacher.weights), len(CLASSES), compute_type(recipe))
+    teacher = ResNet18(load_torch_weights(recipe.teacher.weights), len(CLASSES), compute_type(recipe.precision))
     workspace.run_stage(name, teacher, recipe.teacher.stage, images, _seed(recipe, name))
     return [teacher]
 
@@ -125,8 +125,8 @@ def _seed(recipe: Recipe, stage_name: str) -> int:
     return zlib.crc32(f"{recipe.seed}/{stage_name}".encode()) >> 1
 
 
-def compute_type(recipe: Recipe) -> jnp.dtype:
-    return jnp.dtype(recipe.precision or fastest_precision(jax.local_devices()[0]))
+def compute_type(precision: Precision | None) -> jnp.dtype:
+    return jnp.dtype(precision or fastest_precision(jax.local_devices()[0]))
 
 
 def inherit(recipe: Recipe, model: Model) -> Recipe:

@@ -1,6 +1,5 @@
 """Hyperparameter tuning with Optuna. A trial trains one network and is scored on a held-out fold."""
 
-import json
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gleason_jax.errors import TrainingError, UsageError
-from gleason_jax.files import replacing
+from gleason_jax.files import write_json
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
 from gleason_jax.training.data.cases import assign_folds, train_split
@@ -17,7 +16,7 @@ from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.held_out import HeldOut, hold_out
 from gleason_jax.training.losses import cross_entropy
-from gleason_jax.training.recipe import AdamW, Recipe, Stage
+from gleason_jax.training.recipe import AdamW, Recipe, RmsProp, Stage
 from gleason_jax.training.system import inherit, new_settings, train_fold, unseen_by
 from gleason_jax.training.workspace import Workspace, describe_images
 
@@ -81,8 +80,7 @@ def tune(
         raise TrainingError("Every trial's loss stopped being finite. Start from a lower learning rate.")
     stage = _suggest(optuna.trial.FixedTrial(study.best_params), recipe.stage_of(0))
     best = recipe.changed({"refinement": [stage.model_dump()]})
-    with replacing(workspace.out / "recipe.json") as scratch:
-        scratch.write_text(json.dumps(best.model_dump(mode="json"), indent=2) + "\n")
+    write_json(workspace.out / "recipe.json", best.model_dump(mode="json"))
     return best, study.best_value
 
 
@@ -102,9 +100,10 @@ def _suggest(trial: "BaseTrial", stage: Stage) -> Stage:
     if isinstance(stage.optimizer, AdamW):
         optimizer["weight_decay"] = trial.suggest_float("weight_decay", 1e-3, 0.3, log=True)
     else:
+        if isinstance(stage.optimizer, RmsProp):
+            optimizer["rate_decay"] = trial.suggest_float("rate_decay", 0.5, 0.95)
+            optimizer["rate_decay_steps"] = trial.suggest_int("rate_decay_steps", max(1, stage.steps // 5), stage.steps)
         optimizer |= {
-            "rate_decay": trial.suggest_float("rate_decay", 0.5, 0.95),
-            "rate_decay_steps": trial.suggest_int("rate_decay_steps", max(1, stage.steps // 5), stage.steps),
             "decay": trial.suggest_categorical("decay", [0.9, 0.95]),
             "momentum": trial.suggest_categorical("momentum", [0.7, 0.9]),
             "epsilon": trial.suggest_float("epsilon", 1e-3, 1.0, log=True),

@@ -1,5 +1,6 @@
 """A training run's folder, and the stages that run in it. A finished stage is never run again."""
 
+import functools
 import hashlib
 import json
 import shutil
@@ -12,7 +13,7 @@ import safetensors.numpy
 from jax.experimental import multihost_utils
 
 from gleason_jax.errors import UsageError
-from gleason_jax.files import replacing
+from gleason_jax.files import write_json
 from gleason_jax.inference.devices import enable_compilation_cache
 from gleason_jax.models.folder import SETTINGS_FILE, save_arrays
 from gleason_jax.networks.network import Network
@@ -20,11 +21,11 @@ from gleason_jax.threads import usable_cores
 from gleason_jax.training.data.cell_store import CellStore, StoredImage
 from gleason_jax.training.data.sheets import SheetSampler, sheet_batches
 from gleason_jax.training.data.source import DataOptions, Source
-from gleason_jax.training.loop import Task, fit
+from gleason_jax.training.loop import Feed, Task, fit
 from gleason_jax.training.metrics_log import plot_curves
 from gleason_jax.training.objective import CellObjective
 from gleason_jax.training.optimizers import build_optimizer
-from gleason_jax.training.recipe import Recipe, Stage
+from gleason_jax.training.recipe import Reading, Stage
 
 FORMAT_VERSION = 1
 
@@ -56,6 +57,12 @@ class Workspace:
     def has_model(self) -> bool:
         return (self.out / SETTINGS_FILE).exists()
 
+    @property
+    def worker_count(self) -> int:
+        if self.workers is None:
+            return 0 if jax.default_backend() == "cpu" else min(usable_cores() - 1, 12)
+        return self.workers
+
     def claim(self, name: str, description: Mapping[str, object]) -> None:
         """Records what the folder is for, or refuses to go on if it was for something else."""
         record = self.folder / f"{name}.json"
@@ -69,10 +76,9 @@ class Workspace:
         elif self.has_model:
             raise UsageError(f"{self.out} already holds a model. Choose another --out.")
         else:
-            with replacing(record) as scratch:
-                scratch.write_text(json.dumps(described, indent=2) + "\n")
+            write_json(record, described)
 
-    def load_images(self, sources: Sequence[Source], recipe: Recipe, options: DataOptions) -> list[StoredImage]:
+    def load_images(self, sources: Sequence[Source], recipe: Reading, options: DataOptions) -> list[StoredImage]:
         store = CellStore(self.cells_folder, recipe.mpp, recipe.stain_target, options)
         if jax.process_count() > 1:
             list(store.load_all(sources[jax.process_index() :: jax.process_count()]))
@@ -100,15 +106,11 @@ class Workspace:
             return
         enable_compilation_cache()
         sampler = SheetSampler(images, stage.sampling, seed, unlabelled_too=bool(teachers))
-        default_workers = 0 if jax.default_backend() == "cpu" else min(usable_cores() - 1, 12)
-        workers = default_workers if self.workers is None else self.workers
+        batches = functools.partial(sheet_batches, sampler, stage.batch, stage.sampling.reuse, self.worker_count)
         task = Task(
             CellObjective(stage.loss, stage.augmentation, stage.teacher_share),
             build_optimizer(stage.optimizer, stage.steps),
-            lambda steps, part: sheet_batches(sampler, steps, stage.batch, part, workers),
-            stage.batch,
-            stage.steps,
-            seed,
+            Feed(batches, stage.batch, stage.steps, seed),
             teachers,
         )
         fit(network, task, folder, self.checkpoint_every, lambda done: self.on_progress(name, done, stage.steps))

@@ -4,6 +4,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +37,7 @@ def _forward(x: jax.Array, kernel: jax.Array, size: jax.Array | None) -> tuple[j
     return padded_depthwise(x, kernel, size), (x, kernel, size)
 
 
-def _backward(saved: tuple, cotangent: jax.Array) -> tuple[jax.Array, jax.Array, None]:
+def _backward(saved: tuple, cotangent: jax.Array) -> tuple:
     x, kernel, size = saved
 
     def gradients(known: int) -> tuple[jax.Array, jax.Array]:
@@ -51,7 +52,7 @@ def _backward(saved: tuple, cotangent: jax.Array) -> tuple[jax.Array, jax.Array,
 padded_depthwise.defvjp(_forward, _backward)
 
 
-def _at_size(function: Callable, largest: int, size: jax.Array | None):  # type: ignore[no-untyped-def]
+def _at_size(function: Callable, largest: int, size: jax.Array | None) -> Any:
     if size is None:
         return function(largest)
     return lax.switch(size // 2 - 1, [functools.partial(function, known) for known in range(3, largest + 1, 2)])

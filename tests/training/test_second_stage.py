@@ -70,3 +70,12 @@ def test_tissue_is_the_default_only_where_it_is_as_accurate():
         "tissue",
         "window",
     ]
+
+
+def test_stray_false_cells_do_not_make_the_threshold_miss_tumor():
+    slide = SimpleNamespace(source=SimpleNamespace(is_patch=False))
+    cells = [np.tile(SURE[label], (100, 1)) for label in range(4)]
+    cells[0][:2] = 0.12, 0.88, 0, 0
+    cells[1][:40] = 0.35, 0.65, 0, 0
+    held_out = [SimpleNamespace(image=slide, fold=0, labels=np.full(100, n), probabilities=cells[n]) for n in range(4)]
+    assert fit_second_stage(make_composites(held_out, 150, 0)).thresholds.non_tumor == 0.4

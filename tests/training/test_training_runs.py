@@ -1,11 +1,6 @@
 """Whole runs through the real commands, on a generated lab."""
 
-import os
 import socket
-import subprocess
-import sys
-import time
-from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -17,7 +12,7 @@ from gleason_jax.models.folder import load_model
 from gleason_jax.training import loop, system, workspace
 from gleason_jax.training.metrics_log import read_metrics
 from gleason_jax.training.presets import MODERN, load_recipe
-from tests.command import run
+from tests.command import run, wait_for
 from tests.training import lab
 
 
@@ -48,26 +43,6 @@ def trained(table, tmp_path_factory):
     result = run(*arguments("train", table, out))
     assert result.exit_code == 0 and "optimistic" in result.output
     return out
-
-
-@pytest.fixture
-def launch():
-    with ExitStack() as stack:
-
-        def start(*words, **environment):
-            command = [sys.executable, "-m", "gleason_jax", *map(str, words)]
-            process = stack.enter_context(subprocess.Popen(command, env=os.environ | environment))
-            stack.callback(process.kill)
-            return process
-
-        yield start
-
-
-def wait_for(process, is_ready):
-    deadline = time.monotonic() + 400
-    while not is_ready():
-        assert process.poll() is None and time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_one_command_gives_a_model_that_grades(trained, table, tmp_path):

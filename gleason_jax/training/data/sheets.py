@@ -10,7 +10,7 @@ import itertools
 import math
 import random
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -186,7 +186,9 @@ def _random_shape(chance: random.Random, side: int) -> np.ndarray:
     return np.array([chance.random() < 0.65 for _ in range(side * side)]).reshape(side, side)
 
 
-def sheet_batches(sampler: SheetSampler, steps: range, batch: int, part: slice, workers: int) -> Iterator[Sheet]:
+def sheet_batches(
+    sampler: Callable[[int], Sheet], batch: int, reuse: int, workers: int, steps: range, part: slice
+) -> Iterator[Sheet]:
     """For each step, this process's `part` of the batch. With `workers`, they are drawn in other processes."""
     import grain
 
@@ -194,7 +196,6 @@ def sheet_batches(sampler: SheetSampler, steps: range, batch: int, part: slice, 
         sheets = map(sampler, range(number * batch, (number + 1) * batch)[part])
         return Sheet(*map(np.stack, zip(*sheets, strict=True)))
 
-    reuse = sampler.sampling.reuse
     data = grain.MapDataset.range(steps.start // reuse, -(-steps.stop // reuse)).map(draw)
     batches = data.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4))
     if workers:

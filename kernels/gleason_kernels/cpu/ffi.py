@@ -152,7 +152,7 @@ class Task:
     def _number(self) -> int:
         self._compiled = numba.cfunc("void(int64, int64, int64)", cache=True, error_model="numpy")(self._function)
         number = np.count_nonzero(_tasks)
-        _tasks[number] = self._compiled.address
+        _tasks[number] = self._compiled.address or 0
         return int(number)
 
     def __call__(

@@ -10,9 +10,10 @@ from numba.extending import intrinsic as _intrinsic
 
 # Numba's decorators turn typing functions into callables of another signature.
 intrinsic: Callable[..., Any] = _intrinsic
-# Reference counts on arrays would cost more than the loops they guard.
-routine: Callable[..., Any] = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True)
-inlined: Callable[..., Any] = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, forceinline=True)
+# Routines take addresses, not arrays, and only compiled code calls them.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+routine: Callable[..., Any] = numba.njit(**_OPTIONS)
+inlined: Callable[..., Any] = numba.njit(**_OPTIONS, forceinline=True)
 
 _WORD = ir.IntType(64)
 

@@ -1,0 +1,16 @@
+"""The architecture search. docs/search.md describes it, and `gleason_jax/search/settings.py` holds the presets.
+
+python -m experiments.search                                  # generated data; about two minutes on two cores
+python -m experiments.search DATA --out runs/mine             # the small preset
+python -m experiments.search DATA --out runs/paper --preset paper
+"""
+
+import typer
+
+from gleason_jax.cli.search import search
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app.command()(search)
+
+if __name__ == "__main__":
+    app()

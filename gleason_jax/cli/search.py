@@ -1,0 +1,72 @@
+"""`gleason-jax search`, which `python -m experiments.search` runs too."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from gleason_jax.cli import console
+from gleason_jax.cli.learning_options import (
+    Cache,
+    CheckpointEvery,
+    Labels,
+    MaskScheme,
+    Mpp,
+    Out,
+    Workers,
+    data_options,
+    open_workspace,
+    option,
+)
+
+
+def search(
+    data: Annotated[list[Path] | None, typer.Argument(help="What train takes. Default: generated data.")] = None,
+    out: Out = Path("runs/search"),
+    mpp: Mpp = None,
+    mask_scheme: MaskScheme = None,
+    labels: Labels = None,
+    cache: Cache = None,
+    preset: Annotated[
+        Literal["tiny", "small", "paper"] | None, option("Search", "Default: small with data, and tiny without.")
+    ] = None,
+    settings: Annotated[Path | None, option("Search", "A JSON or TOML file of changes to the preset.")] = None,
+    width: Annotated[float | None, option("Search", "Multiplies every layer's channels.")] = None,
+    steps: Annotated[int | None, option("Search", "Steps of the whole search.", min=1)] = None,
+    batch: Annotated[int | None, option("Search", "Sheets a step, over all devices.", min=1)] = None,
+    seed: Annotated[int | None, option("Search", "Of the weights, the samples and the batches.")] = None,
+    slides_per_hour: Annotated[
+        float | None, option("Search", "Find the best network of this speed on this device.")
+    ] = None,
+    members: Annotated[int | None, option("Search", "Networks in the ensemble that the speed is for.", min=1)] = None,
+    random: Annotated[
+        int | None, option("Search", "The baseline: this many random networks share the steps.", min=1)
+    ] = None,
+    checkpoint_every: CheckpointEvery = 200,
+    workers: Workers = None,
+) -> None:
+    """Search the 15,925,248 Xception architectures. The default --out is runs/search."""
+    with open_workspace(out, cache, checkpoint_every, workers) as workspace:
+        import jax
+
+        from gleason_jax.search import outputs, run
+        from gleason_jax.search.settings import PRESETS
+        from gleason_jax.training.recipe import read_settings
+
+        chosen = PRESETS[preset or ("small" if data else "tiny")].changed(read_settings(settings) if settings else {})
+        changes = _given(
+            width=width, seed=seed, slides_per_hour=slides_per_hour, members=members, random_candidates=random
+        )
+        batch = batch or math.ceil(chosen.stage.batch / jax.device_count()) * jax.device_count()
+        chosen = chosen.changed(changes | {"stage": _given(steps=steps, batch=batch)})
+        report = run.search(data or (), workspace, chosen, data_options(mpp, mask_scheme, labels))
+    kernels = ", ".join(f"{name} {size or 'skip'}" for name, size in report["kernels"].items())
+    console.out.print(f"Winner: {kernels}.\n{outputs.summarize(report)}.")
+    console.out.print(console.printable(f"Train it with --architecture {out / 'architecture.json'}"))
+    if not data:
+        console.out.print("The data was generated, so this winner says nothing about tissue.", style="yellow")
+
+
+def _given(**values: object) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value is not None}

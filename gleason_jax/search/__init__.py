@@ -1,0 +1,1 @@
+"""The TuNAS search for an architecture, and a random search to compare it with."""

@@ -1,0 +1,74 @@
+"""The REINFORCE controller: an independent softmax for each of the 13 decisions."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from gleason_jax.networks.architecture import OPTIONS
+from gleason_jax.networks.supernet import COLUMNS
+from gleason_jax.search.settings import ControllerSettings
+
+IS_OPTION = np.array([[column in options for column in COLUMNS] for options in OPTIONS])
+
+
+class ControllerState(NamedTuple):
+    logits: jax.Array
+    optimizer: optax.OptState
+    # The moving average of the rewards, and that of ones, which corrects its bias.
+    reward_sum: jax.Array
+    reward_weight: jax.Array
+
+    @property
+    def log_probabilities(self) -> jax.Array:
+        return jax.nn.log_softmax(jnp.where(IS_OPTION, self.logits, -1e30))
+
+    @property
+    def baseline(self) -> jax.Array:
+        return self.reward_sum / self.reward_weight
+
+
+@dataclass(frozen=True)
+class Controller:
+    """Samples and shares are tables `[13, 4]`. Steps count from 1."""
+
+    settings: ControllerSettings
+    steps: int
+
+    @property
+    def _warmup_steps(self) -> int:
+        return int(self.settings.warmup_share * self.steps)
+
+    @property
+    def _adam(self) -> optax.GradientTransformation:
+        return optax.adam(self.settings.rate, self.settings.beta1, self.settings.beta2, self.settings.epsilon)
+
+    def start(self) -> ControllerState:
+        logits = jnp.zeros(IS_OPTION.shape)
+        return ControllerState(logits, self._adam.init(logits), jnp.zeros(()), jnp.zeros(()))
+
+    def sample(self, state: ControllerState, key: jax.Array) -> jax.Array:
+        return jax.nn.one_hot(jax.random.categorical(key, state.log_probabilities), len(COLUMNS))
+
+    def warmed_up(self, sample: jax.Array, key: jax.Array, step: jax.Array) -> jax.Array:
+        """Each decision runs all its options instead, with a chance that fades from 1 to 0."""
+        chance = (self._warmup_steps - (step - 1.0)) / max(self._warmup_steps, 1)
+        is_mixed = jax.random.uniform(key, (len(OPTIONS), 1)) < chance
+        return jnp.where(is_mixed, IS_OPTION / IS_OPTION.sum(1, keepdims=True, dtype=np.float32), sample)
+
+    def update(self, state: ControllerState, sample: jax.Array, reward: jax.Array, step: jax.Array) -> ControllerState:
+        kept = self.settings.baseline_momentum
+        state = state._replace(
+            reward_sum=kept * state.reward_sum + (1 - kept) * reward,
+            reward_weight=kept * state.reward_weight + 1 - kept,
+        )
+        # The gradient of -advantage × log p(sample).
+        gradient = (reward - state.baseline) * (jnp.exp(state.log_probabilities) - sample)
+        updates, optimizer = self._adam.update(gradient, state.optimizer)
+        # Adam gathers its moments during warm-up too. Otherwise its first steps would all be of full size.
+        return state._replace(
+            logits=jnp.where(step > self._warmup_steps, state.logits + updates, state.logits), optimizer=optimizer
+        )

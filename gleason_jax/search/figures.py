@@ -1,0 +1,60 @@
+"""A search's pictures: how the controller made up its mind, and what it chose."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from gleason_jax.files import replacing
+from gleason_jax.networks.architecture import DECISIONS, OPTIONS, SKIP, Architecture
+from gleason_jax.networks.supernet import COLUMNS
+
+_COLORS = dict(zip(COLUMNS, ("#8ecae6", "#ffd166", "#ef8a62", "#e4e4e4"), strict=True))
+_NAMES = {size: "skip" if size == SKIP else f"{size} × {size}" for size in COLUMNS}
+
+
+def plot_decisions(probabilities: np.ndarray, rewards: np.ndarray, steps: int, path: Path) -> None:
+    figure = Figure(figsize=(13, 7), layout="constrained")
+    *panels, reward_panel, legend_panel = figure.subplots(3, 5, sharex=True).flat
+    at = np.arange(1, len(rewards) + 1) * steps / len(rewards)
+    for panel, name, options, rows in zip(panels, DECISIONS, OPTIONS, probabilities.transpose(1, 2, 0), strict=True):
+        panel.stackplot(at, rows[: len(options)], colors=[_COLORS[size] for size in options])
+        panel.set(title=name, ylim=(0, 1), xlim=(0, steps))
+    reward_panel.plot(at, rewards, color="black", linewidth=1)
+    reward_panel.set_title("reward, moving average")
+    legend_panel.legend(handles=[Patch(color=_COLORS[size], label=_NAMES[size]) for size in COLUMNS], loc="center")
+    legend_panel.set_axis_off()
+    figure.supxlabel("step")
+    figure.supylabel("probability of each option")
+    _save(figure, path)
+
+
+def draw_architecture(architecture: Architecture, caption: str, path: Path) -> None:
+    figure = Figure(figsize=(14, 3.2), layout="constrained")
+    axes = figure.subplots()
+    modules = {module.layers[0].name.partition("_")[0]: module for module in architecture.modules}
+    stride = 1
+    for place, (name, size) in enumerate(zip(("stem", *DECISIONS), (3, *architecture.kernels), strict=True)):
+        lines = [name, _NAMES[size]]
+        if module := modules.get(name):
+            convolutions = [layer for layer in module.layers if layer.normalized]
+            stride *= 2 if module.shortcut or name == "stem" else 1
+            lines += [f"{len(convolutions)} layers", f"{convolutions[-1].outputs} ch", f"stride {stride}"]
+            if module.shortcut or module.adds_input:
+                arc = {"arrowstyle": "->", "connectionstyle": "arc3,rad=-0.5", "color": "0.4"}
+                axes.annotate("", (place + 0.42, 0.52), (place - 0.42, 0.52), arrowprops=arc)
+        color = "white" if name == "stem" else _COLORS[size]
+        axes.bar(place, 1, 0.84, -0.5, color=color, edgecolor="0.3", linestyle="-" if module else "--")
+        axes.text(place, 0, "\n".join(lines), ha="center", va="center", linespacing=1.6)
+    axes.plot([-0.6, len(DECISIONS) + 0.6], [0, 0], color="0.3", zorder=0)
+    axes.text(-0.65, 0, "pixels", ha="right", va="center")
+    axes.text(len(DECISIONS) + 0.65, 0, "logits", va="center")
+    axes.set(xlim=(-1.2, len(DECISIONS) + 1.2), ylim=(-0.6, 0.8), title=caption)
+    axes.set_axis_off()
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    with replacing(path) as scratch:
+        figure.savefig(scratch, dpi=100)

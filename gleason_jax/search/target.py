@@ -1,0 +1,41 @@
+"""Holding a choice of architecture to a speed target. Costs are shares of the target's time, `[13, 4]`."""
+
+import numpy as np
+
+from gleason_jax.errors import UsageError
+from gleason_jax.networks.supernet import COLUMNS, as_table
+from gleason_jax.search.controller import IS_OPTION
+
+TOLERANCE = 0.05
+_STEPS_A_TARGET = 2000
+
+
+def relative_costs(seconds: np.ndarray, slides_per_hour: float) -> np.ndarray:
+    costs = seconds * slides_per_hour / 3600
+    quickest, slowest = costs.min(1, where=IS_OPTION, initial=np.inf).sum(), costs.max(1).sum()
+    if not quickest - TOLERANCE <= 1 <= slowest + TOLERANCE:
+        raise UsageError(
+            f"At this width and pixel size, networks grade {slides_per_hour / slowest:,.0f} to "
+            f"{slides_per_hour / quickest:,.0f} slides an hour here. Ask for a speed between, or change --width."
+        )
+    return costs
+
+
+def best_within(scores: np.ndarray, costs: np.ndarray | None) -> tuple[int, ...]:
+    """The kernels with the highest sum of `scores`, among those within the tolerance of the target if there is one."""
+    if costs is None:
+        costs = np.zeros(IS_OPTION.shape)
+    # A knapsack: for each cost so far, the best score and its kernels.
+    best: dict[int, tuple[float, tuple[int, ...]]] = {0: (0.0, ())}
+    for row_scores, row_costs, is_option in zip(scores, np.rint(costs * _STEPS_A_TARGET), IS_OPTION, strict=True):
+        extended = sorted(
+            (score + row_scores[column], (*kernels, COLUMNS[column]), cost + int(row_costs[column]))
+            for cost, (score, kernels) in best.items()
+            for column in np.flatnonzero(is_option)
+        )
+        best = {cost: (score, kernels) for score, kernels, cost in extended}
+
+    def rank(entry: tuple[float, tuple[int, ...]]) -> tuple[float, float]:
+        return -max(abs((costs * as_table(entry[1])).sum() - 1), TOLERANCE), entry[0]
+
+    return max(best.values(), key=rank)[1]

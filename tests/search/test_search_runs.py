@@ -1,0 +1,150 @@
+"""Whole searches through the real command, on a generated lab. They share one compiled step."""
+
+import json
+import shutil
+
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from benchmarks.timing import compilations_of
+from gleason_jax.models.folder import load_model
+from gleason_jax.networks.architecture import DECISIONS, KERNELS
+from gleason_jax.networks.supernet import as_table
+from gleason_jax.search import run as searching
+from gleason_jax.search import speed
+from gleason_jax.training import system, workspace
+from tests.command import run, wait_for
+from tests.training import lab
+
+STEPS = 40
+SETTINGS = {
+    "width": 0.01,
+    "precision": "float32",
+    "rematerialize": True,
+    "slides_per_hour": 3600,
+    "stage": {
+        "steps": STEPS,
+        "batch": 4,
+        "sampling": {"sheet_cells": 2},
+        "augmentation": dict.fromkeys(("saturation", "hue", "stain", "sharpness"), 0),
+        "optimizer": {"kind": "adamw", "rate": 0.01, "weight_decay": 0.5},
+    },
+}
+SECONDS = np.array([[0.05, 0.1, 0.15, 0]] * 13)
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    table = lab.write_lab(tmp_path_factory.mktemp("lab"), 8)
+    table.with_name("search.json").write_text(json.dumps(SETTINGS))
+    return table
+
+
+def arguments(table, out, *more):
+    return "search", table, "--out", out, "--settings", table.with_name("search.json"), "--workers", 0, *more
+
+
+@pytest.fixture(scope="module")
+def searched(table, tmp_path_factory):
+    """The folder, and the shared weights with their optimizer's state around each step."""
+    out, real_step, steps = tmp_path_factory.mktemp("search"), searching.search_step, []
+
+    def watched(state, *more, **static):
+        before = jax.tree.map(np.array, state.weights)
+        state, loss = real_step(state, *more, **static)
+        steps.append((before, jax.tree.map(np.array, state.weights)))
+        return state, loss
+
+    with pytest.MonkeyPatch.context() as patch, compilations_of("search_step") as compilations:
+        patch.setattr(speed, "measure_costs", lambda *_: SECONDS)
+        patch.setattr(searching, "search_step", watched)
+        assert run(*arguments(table, out)).exit_code == 0
+    assert len(compilations) == 1, "one compilation serves every sample"
+    return out, steps
+
+
+@pytest.fixture
+def untimed(searched, tmp_path, monkeypatch):
+    """A folder with the same cost table, in which the winner is not timed."""
+    monkeypatch.setattr(speed, "time_biopsy", lambda *_: [(1, 1)])
+    (tmp_path / "training").mkdir()
+    shutil.copy(next(searched[0].glob("training/costs-*")), tmp_path / "training")
+    return tmp_path
+
+
+def test_a_search_leaves_a_winner_of_the_right_cost_and_its_figures(searched):
+    out, _ = searched
+    kernels, report = (
+        json.loads((out / "architecture.json").read_text())["kernels"],
+        json.loads((out / "report.json").read_text()),
+    )
+    assert (SECONDS * as_table(kernels)).sum() == pytest.approx(1, abs=0.051)
+    assert list(report["kernels"].values()) == kernels and report["slides_per_hour"] > 0
+    assert sum(report["probabilities"]["middle1"].values()) == pytest.approx(1)
+    assert min((out / name).stat().st_size for name in ("decisions.png", "architecture.png")) > 10_000
+    assert len(load_model(out / "winner").settings.trained_on) == 6, "a quarter of the cases only tune"
+
+
+def test_only_what_is_sampled_moves(searched):
+    def moved(before, after):
+        pairs = zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True)
+        return {
+            jax.tree_util.keystr(path, simple=True, separator="."): (old != new).any() for (path, old), new in pairs
+        }
+
+    _, steps = searched
+    assert all(moved(steps[0][0].parameters, steps[0][1].parameters).values()), "warm-up starts with all options"
+    for before, after in steps[STEPS // 4 :]:
+        sample = dict(zip(DECISIONS, after.statistics["shares"].get_value().argmax(1), strict=True))
+        for name, has_moved in moved(
+            (before.parameters, before.optimizer), (after.parameters, after.optimizer)
+        ).items():
+            layer, _, array = name.partition("layers.")[2].partition(".")
+            if (option := sample.get(layer.partition("_")[0])) is not None:
+                is_sampled = option < 3 and ("depthwise" not in array or f"depthwise{KERNELS[option]}" in array)
+                assert has_moved == is_sampled, name
+
+
+def test_a_killed_search_resumes_to_the_same_result(searched, table, untimed, launch):
+    words, stage = arguments(table, untimed, "--checkpoint-every", 15), untimed / "training" / "supernet"
+    process = launch(*words)
+    wait_for(process, (stage / "checkpoints" / "15").exists)
+    process.kill()
+    process.wait()
+    assert not (untimed / "architecture.json").exists() and not (stage / "result.safetensors").exists()
+    assert run(*words).exit_code == 0
+    found, expected = (
+        safetensors.numpy.load_file(out / "training/supernet/result.safetensors") for out in (untimed, searched[0])
+    )
+    np.testing.assert_equal(found, expected)
+    assert (untimed / "architecture.json").read_text() == (searched[0] / "architecture.json").read_text()
+    assert "another setting" in run(*words, "--seed", 1).output
+
+
+def test_the_random_baseline_shares_out_the_steps_and_keeps_the_best(table, untimed):
+    assert run(*arguments(table, untimed, "--random", 2, "--steps", 2 * STEPS)).exit_code == 0
+    report = json.loads((untimed / "report.json").read_text())
+    first, second = sorted(report["candidates"], key=lambda candidate: -candidate["reward"])
+    assert list(report["kernels"].values()) == first["kernels"] != second["kernels"]
+    assert (SECONDS * as_table(second["kernels"])).sum() == pytest.approx(1, abs=0.051)
+
+
+def test_training_takes_the_architecture_or_starts_from_the_shared_weights(searched, table, tmp_path, monkeypatch):
+    out, _ = searched
+    monkeypatch.setattr(workspace.Workspace, "run_stage", lambda *_: None)
+    monkeypatch.setattr(system, "finish_model", lambda model, *_: model)
+    shared = safetensors.numpy.load_file(out / "training/supernet/result.safetensors")
+    for name, option in (("new", ("--architecture", out / "architecture.json")), ("warm", ("--from", out / "winner"))):
+        assert run("train", table, "--out", tmp_path / name, "--recipe", "modern", *option).exit_code == 0
+        model = load_model(tmp_path / name)
+        assert model.settings.architecture == load_model(out / "winner").settings.architecture
+    size = model.settings.architecture.kernels[0]
+    np.testing.assert_array_equal(model.members[0]["entry1_1.depthwise"], shared[f"entry1_1.depthwise{size}"])
+
+
+def test_a_speed_out_of_reach_is_refused_before_the_search(table, untimed):
+    result = run(*arguments(table, untimed, "--slides-per-hour", 10**6))
+    assert result.exit_code == 2 and "Ask for a speed between" in result.output
+    assert not (untimed / "training" / "search.json").exists()
