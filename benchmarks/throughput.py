@@ -20,10 +20,11 @@ import typer
 
 from benchmarks.machine import describe_machine, peak_memory_gb
 from benchmarks.random_model import random_model
-from gleason_jax.api import run_engine
 from gleason_jax.cli import console
 from gleason_jax.errors import SlideError, UsageError
 from gleason_jax.inference.engine import Engine
+from gleason_jax.jobs.grading import Job, run_job
+from gleason_jax.jobs.worker import Worker
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.networks.architecture import Architecture
 from gleason_jax.runs.inputs import SlideRequest, collect_requests
@@ -126,7 +127,8 @@ def _measure_engine(workload: Workload) -> dict[str, object]:
     jax.config.update("jax_enable_compilation_cache", False)
     with tempfile.TemporaryDirectory() as scratch:
         first, *runs = (
-            run_engine(engine, workload.requests, Path(scratch, str(n))) for n in range(1 + workload.repeats)
+            run_job(Job(engine.model, workload.requests, Path(scratch, str(n))), Worker(engine))
+            for n in range(1 + workload.repeats)
         )
         if ungraded := [result for result in first.slides if result.status != "graded"]:
             raise UsageError(f"{ungraded[0].slide} is not graded: {ungraded[0].message}")
@@ -151,7 +153,7 @@ def _measure_engine(workload: Workload) -> dict[str, object]:
         "stage_seconds": next(run.stage_seconds for run in runs if run.seconds == seconds),
         "compile_seconds": first.compile_seconds,
         "peak_memory_gb": peak_memory_gb(),
-        "peak_device_memory_gb": (engine.device.memory_stats() or {}).get("peak_bytes_in_use", 0) / 1e9,
+        "peak_device_memory_gb": (engine.devices[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 1e9,
     }
 
 

@@ -3,24 +3,28 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that importing the package, and `--help`, do not import JAX.
 _EXPORTS = {
     "Grader": "api",
     "Grading": "grading.grade",
-    "Run": "api",
+    "Piece": "grading.pieces",
+    "Run": "runs.results",
     "SlideResult": "runs.results",
     "UsageError": "errors",
     "grade": "api",
+    "merge": "api",
+    "regrade": "api",
 }
-__all__ = ["Grader", "Grading", "Run", "SlideResult", "UsageError", "grade"]
+__all__ = ["Grader", "Grading", "Piece", "Run", "SlideResult", "UsageError", "grade", "merge", "regrade"]
 
 if TYPE_CHECKING:
-    from gleason_jax.api import Grader, Run, grade
+    from gleason_jax.api import Grader, grade, merge, regrade
     from gleason_jax.errors import UsageError
     from gleason_jax.grading.grade import Grading
-    from gleason_jax.runs.results import SlideResult
+    from gleason_jax.grading.pieces import Piece
+    from gleason_jax.runs.results import Run, SlideResult
 
 
 def __getattr__(name: str) -> object:

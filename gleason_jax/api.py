@@ -1,48 +1,27 @@
 """Grading from Python. The command line is a thin layer over this."""
 
+import functools
 import os
-import time
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from collections.abc import Iterable
 from pathlib import Path
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
-import jax
-
-from gleason_jax import __version__
 from gleason_jax.errors import UsageError
-from gleason_jax.grading.grade import grade_cells
-from gleason_jax.grading.thresholds import cell_classes
-from gleason_jax.inference.engine import Engine
+from gleason_jax.jobs.regrading import regrade_folder
 from gleason_jax.models.folder import STARTER, load_model
-from gleason_jax.reports.overlay import save_overlay
-from gleason_jax.runs.clock import StageClock
-from gleason_jax.runs.inputs import SlideRequest, collect_requests
-from gleason_jax.runs.pipeline import MappedSlide, map_slides
-from gleason_jax.runs.results import SlideResult
-from gleason_jax.runs.store import ResultStore, slide_key
-from gleason_jax.threads import map_ahead, usable_cores
+from gleason_jax.models.model import Model
+from gleason_jax.runs.inputs import collect_requests
+from gleason_jax.runs.plans import Shard
+from gleason_jax.runs.readers import DEFAULT_TIMEOUT, start_reader
+from gleason_jax.runs.results import Run
+from gleason_jax.runs.store import ResultStore
 from gleason_jax.vocabulary import Context, Precision
 
+if TYPE_CHECKING:
+    from gleason_jax.inference.engine import Engine
+    from gleason_jax.jobs.grading import OnProgress
+
 AnyPath = str | os.PathLike[str]
-# Called with the slides done, in fractions of a slide, and the slides in all.
-OnProgress = Callable[[float, int], None]
-
-
-@dataclass(frozen=True)
-class Run:
-    """`slides` holds this run's results in input order. `seconds` includes `compile_seconds`."""
-
-    slides: tuple[SlideResult, ...]
-    table: Path
-    seconds: float
-    compile_seconds: float
-    stage_seconds: dict[str, float]
-
-    @property
-    def failed(self) -> tuple[SlideResult, ...]:
-        return tuple(result for result in self.slides if result.status == "failed")
 
 
 class Grader:
@@ -54,10 +33,16 @@ class Grader:
         for name, value, choices in (("context", context, Context), ("precision", precision, Precision)):
             if value is not None and value not in get_args(choices):
                 raise UsageError(f"The {name} is '{value}'; it must be {' or '.join(get_args(choices))}.")
-        self.model = load_model(STARTER if model is None else Path(model))
-        if not self.model.settings.trained:
-            raise UsageError(f"The model in {model} has random weights, so its grades would mean nothing.")
-        self.engine = Engine(self.model, context, precision)
+        self.model = _trained_model(model)
+        self._folder, self._context, self._precision = model and str(model), context, precision
+
+    @functools.cached_property
+    def engine(self) -> "Engine":
+        """Made on first use, so that a run on a cluster takes no device here."""
+        start_reader()
+        from gleason_jax.inference.engine import Engine
+
+        return Engine(self.model, self._context, self._precision)
 
     def grade(
         self,
@@ -65,15 +50,35 @@ class Grader:
         out: AnyPath,
         *,
         mpp: float | None = None,
-        on_progress: OnProgress | None = None,
+        on_progress: "OnProgress | None" = None,
+        resume: bool = True,
+        shard: str | None = None,
+        ray: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
     ) -> Run:
-        """Grades slides, folders and manifests into the folder `out`.
+        """Grades slides, folders and manifests into the folder `out`. The options are those of the command.
 
-        `mpp` is for slides whose own pixel size is missing or absurd. A bad slide is a failed result;
-        a bad argument raises `UsageError` before any slide is read.
+        A bad slide is a failed result; a bad argument raises `UsageError` before any slide is read.
         """
+        if not 0 < timeout <= 86_400:
+            raise UsageError(f"The timeout is {timeout:g}; it must be above 0 and at most 86,400 seconds.")
         paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
-        return run_engine(self.engine, collect_requests(paths, mpp), Path(out), on_progress)
+        part, requests = Shard.parse(shard) if shard is not None else Shard(), collect_requests(paths, mpp)
+        arguments = {
+            **{"inputs": list(map(str, paths)), "model": self._folder, "mpp": mpp, "context": self._context},
+            **{"precision": self._precision, "resume": resume, "shard": shard, "ray": ray, "timeout": timeout},
+        }
+        engine = None if ray else self.engine
+        from gleason_jax.jobs.grading import Job, run_job
+        from gleason_jax.jobs.worker import Worker
+
+        job = Job(self.model, requests, Path(out), part, resume, arguments)
+        if engine:
+            return run_job(job, Worker(engine, timeout), on_progress)
+        from gleason_jax.jobs import cluster
+
+        with cluster.connect(str(ray)):
+            return run_job(job, cluster.Cluster(self.model, self._context, self._precision, timeout), on_progress)
 
 
 def grade(
@@ -84,68 +89,35 @@ def grade(
     mpp: float | None = None,
     context: Context | None = None,
     precision: Precision | None = None,
-    on_progress: OnProgress | None = None,
+    on_progress: "OnProgress | None" = None,
+    resume: bool = True,
+    shard: str | None = None,
+    ray: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Run:
     """The `gleason-jax grade` command as one call. See `Grader.grade`."""
-    return Grader(model, context, precision).grade(inputs, out, mpp=mpp, on_progress=on_progress)
+    grader = Grader(model, context, precision)
+    return grader.grade(
+        inputs, out, mpp=mpp, on_progress=on_progress, resume=resume, shard=shard, ray=ray, timeout=timeout
+    )
 
 
-def run_engine(
-    engine: Engine, requests: Sequence[SlideRequest], out: Path, on_progress: OnProgress | None = None
-) -> Run:
-    """The whole job, from files to the written table, for any engine. Benchmarks time this."""
-    started, compiled_before = time.perf_counter(), engine.compile_seconds
-    store, clock = ResultStore(out), StageClock()
-    store.add_run(_describe(engine, requests))
-    done = 0.0
-
-    def advance(slides: float) -> None:
-        nonlocal done
-        done += slides
-        if on_progress:
-            on_progress(done, len(requests))
-
-    @clock.stage("grade and write")
-    def finish(mapped: MappedSlide) -> SlideResult:
-        return _finish(engine, mapped, out)
-
-    advance(0)
-    results = []
-    try:
-        for result in map_ahead(finish, map_slides(engine, requests, clock, advance), max(1, usable_cores() // 4)):
-            store.add(result)
-            results.append(result)
-    finally:
-        store.write_table()
-    compile_seconds = engine.compile_seconds - compiled_before
-    clock.seconds["network"] -= compile_seconds
-    return Run(tuple(results), store.table, time.perf_counter() - started, compile_seconds, dict(clock.seconds))
+def regrade(folder: AnyPath, model: AnyPath | None = None, out: AnyPath | None = None) -> Run:
+    """Applies `model`'s thresholds and SVM to the heatmaps in `folder`, in place or into `out`."""
+    return regrade_folder(Path(folder), _trained_model(model), Path(out or folder))
 
 
-def _finish(engine: Engine, mapped: MappedSlide, out: Path) -> SlideResult:
-    model, path = engine.model, mapped.request.path
-    area_mm2 = mapped.tissue.area_mm2 if mapped.tissue else None
-    result = SlideResult(str(path), mapped.status, model.label, engine.context, mapped.message, tissue_mm2=area_mm2)
-    if mapped.heatmap is None or mapped.tissue is None:
-        return result
-    probabilities = mapped.heatmap.cell_probabilities
-    grading = grade_cells(probabilities, model.settings.thresholds, model.svm)
-    key = slide_key(path)
-    result = replace(result, grading=grading, heatmap=f"heatmaps/{key}.npz", overlay=f"overlays/{key}.png")
-    mapped.heatmap.save(out / result.heatmap)
-    classes = cell_classes(probabilities, model.settings.thresholds)
-    save_overlay(out / result.overlay, mapped.tissue, classes, grading, f"{path.name[-50:]}, model {model.label}")
-    return result
+def merge(folder: AnyPath) -> Run:
+    """Writes the tables of `folder` anew from all its runs and shards, and gives their rows."""
+    store = ResultStore(Path(folder))
+    rows = store.write_tables()
+    return Run(
+        tuple(row.result for row in rows), store.table, missing_shards=tuple(map(str, store.missing_shards(rows)))
+    )
 
 
-def _describe(engine: Engine, requests: Sequence[SlideRequest]) -> dict[str, object]:
-    return {
-        "started": datetime.now(UTC).isoformat(timespec="seconds"),
-        "versions": {"gleason-jax": __version__, "jax": jax.__version__},
-        "device": engine.device.device_kind,
-        "model": engine.model.label,
-        "context": engine.context,
-        "precision": engine.precision,
-        "mpp": requests[0].fallback_mpp if requests else None,
-        "slides": len(requests),
-    }
+def _trained_model(folder: AnyPath | None) -> Model:
+    model = load_model(STARTER if folder is None else Path(folder))
+    if not model.settings.trained:
+        raise UsageError(f"The model in {folder} has random weights, so its grades would mean nothing.")
+    return model

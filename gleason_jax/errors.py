@@ -10,8 +10,12 @@ class UsageError(ValueError):
     """An argument, table or model folder is wrong, so the run cannot start."""
 
 
-class TrainingError(Exception):
-    """Training cannot go on. What it has saved is kept."""
+class RunError(Exception):
+    """A run cannot go on. What it has saved is kept."""
+
+
+class TrainingError(RunError):
+    """The loss or the weights stopped being finite."""
 
 
 class SlideError(Exception):

@@ -17,14 +17,27 @@ _MIN_TISSUE_DENSITY = 0.1
 _MAX_GAIN = 3.0
 
 
-def normalization_table(tissue_pixels: np.ndarray, glass: np.ndarray, target: Density) -> np.ndarray:
-    """uint8 `[3, 256]`: the new value for each old one, from a slide's tissue `[..., 3]` and its glass color."""
-    density = np.maximum(np.log((glass[:, None] + 1.0) / np.arange(1, 257)), 0)
-    pixels = tissue_pixels.reshape(-1, 3)
+def mean_density(tissue_pixels: np.ndarray, glass: np.ndarray) -> Density:
+    """Of the stained ones among a slide's tissue pixels `[..., 3]`, relative to its glass color."""
+    density, pixels = _densities(glass), tissue_pixels.reshape(-1, 3)
     stained = pixels[density[1, pixels[:, 1]] > _MIN_TISSUE_DENSITY]
-    mean = density[np.arange(3), stained].mean(0) if len(stained) else np.array(target)
+    return tuple(density[np.arange(3), stained].mean(0).tolist()) if len(stained) else TYPICAL_HE
+
+
+def normalization_table(mean: Density, glass: np.ndarray, target: Density) -> np.ndarray:
+    """uint8 `[3, 256]`: the new value for each old one."""
     gain = np.clip(np.divide(target, np.maximum(mean, 1e-6)), 1 / _MAX_GAIN, _MAX_GAIN)
-    return np.round(255 * np.exp(-density * gain[:, None])).astype(np.uint8)
+    return np.round(255 * np.exp(-_densities(glass) * gain[:, None])).astype(np.uint8)
+
+
+def stain_traits(density: Density) -> np.ndarray:
+    """Logarithms of a stain's strength, and of red's and blue's density relative to green's."""
+    red, green, blue = np.log(np.maximum(density, 1e-3))
+    return np.array([green, red - green, blue - green])
+
+
+def _densities(glass: np.ndarray) -> np.ndarray:
+    return np.maximum(np.log((glass[:, None] + 1.0) / np.arange(1, 257)), 0)
 
 
 def normalize(squares: np.ndarray, table: np.ndarray) -> None:

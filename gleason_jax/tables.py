@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from gleason_jax.errors import UsageError
 from gleason_jax.files import replacing
 
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx"})
+CASE_COLUMNS = ("case", "case_id", "patient", "patient_id")
 _DELIMITERS = ",;\t|"
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-"})
 
@@ -30,6 +30,10 @@ class Row:
     def optional(self, column: str) -> str | None:
         """`None` for an empty field, and for the ways people write one, such as NA."""
         return None if self[column].lower() in _MISSING else self[column]
+
+    @property
+    def case(self) -> str | None:
+        return next(filter(None, map(self.optional, CASE_COLUMNS)), None)
 
     def error(self, problem: str) -> UsageError:
         return UsageError(f"{self.table}, line {self.line}: {problem}")
@@ -58,7 +62,7 @@ def read_table(path: Path, *keys: str) -> list[Row]:
         readings = _sheets(path) if path.suffix.lower() == ".xlsx" else _text_readings(path)
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from error
-    except (OSError, KeyError, SyntaxError, csv.Error, zipfile.BadZipFile) as error:
+    except Exception as error:  # A parser can fail in any way on a broken workbook.
         raise UsageError(f"{path} cannot be read as a table: {error}") from error
     # A title may be the key's own word, so the widest such row is the header.
     headers = [
@@ -99,7 +103,7 @@ def _rows(path: Path, lines: list[list[str]], header_index: int) -> list[Row]:
     rows = []
     for line, cells in enumerate(lines[header_index + 1 :], start=header_index + 2):
         cells = [cell.strip() for cell in cells]
-        row = Row(path, line, dict(zip(header, cells, strict=False)))
+        row = Row(path, line, dict(zip(header, cells + [""] * len(header), strict=False)))
         if any(cells[len(header) :]):
             raise row.error("there are more fields than columns. Put quotes around text that holds the separator.")
         if any(cells) and {*map(_column_name, cells), ""} != {*header, ""}:

@@ -27,4 +27,5 @@ def map_ahead(function: Callable[[Item], Result], items: Iterable[Item], threads
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # Not waiting lets a stopped run write its tables at once.
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -4,6 +4,7 @@ import time
 from typer.testing import CliRunner
 
 from gleason_jax.cli.main import app
+from gleason_jax.runs import journal
 
 
 def run(*arguments):
@@ -11,8 +12,8 @@ def run(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
-def rows(folder):
-    with (folder / "grades.csv").open(newline="", encoding="utf-8") as file:
+def rows(folder, table="grades"):
+    with (folder / f"{table}.csv").open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
 
 
@@ -21,3 +22,19 @@ def wait_for(process, is_ready):
     while not is_ready():
         assert process.poll() is None and time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def assert_same_tables(folder, other):
+    """Probabilities may differ in their last digits with the slides that share a batch."""
+    for table in ("grades", "pieces", "cases"):
+        for found, expected in zip(rows(folder, table), rows(other, table), strict=True):
+            for name in [name for name in expected if name.startswith("p_") and expected[name]]:
+                assert abs(float(found.pop(name)) - float(expected.pop(name))) < 1e-3
+            assert found == expected
+
+
+def journaled(folder):
+    """The slides that are recorded as graded, once for each time."""
+    path = folder / "results.jsonl"
+    entries = journal.read(path) if path.exists() else ()
+    return [entry["result"]["slide"] for entry in entries if "key" in entry and entry["result"]["status"] == "graded"]

@@ -11,7 +11,6 @@ from PIL import Image
 import gleason_jax
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import plan_chunks
-from gleason_jax.runs import pipeline
 from gleason_jax.threads import map_ahead
 from gleason_jax.vocabulary import GRADES
 from tests import drawing
@@ -50,7 +49,7 @@ def test_bad_slides_get_their_status_and_the_others_finish(tmp_path):
     (folder / "e empty.svs").touch()
     drawing.write_slide(folder / "f coarse.tif", drawing.biopsy(), 8)
     drawing.write_slide(folder / "g brown.tif", drawing.biopsy(light=(200, 205, 225), dark=(130, 85, 50)))
-    (folder / "h.mrxs").touch()
+    (folder / "h.isyntax").touch()
     shutil.copy(folder / "a good.tif", folder / "i good.tif")
     result = run("grade", folder, "--out", tmp_path / "out")
     expected = [
@@ -71,13 +70,6 @@ def test_bad_slides_get_their_status_and_the_others_finish(tmp_path):
         assert cause in row["message"] and row["message"] in result.output
     first, last = (heatmap(tmp_path / "out", row)["probabilities"] for row in (table[0], table[-1]))
     np.testing.assert_allclose(first, last, atol=1e-5)
-
-
-def test_an_unforeseen_error_fails_only_its_slide(slide, tmp_path, monkeypatch):
-    other, real = drawing.write_slide(tmp_path / "other.tif", drawing.biopsy(), 2), pipeline.find_tissue
-    monkeypatch.setattr(pipeline, "find_tissue", lambda opened: real(opened) if opened.mpp[0] == 2 else 1 / 0)
-    first, second = gleason_jax.grade([slide, other], tmp_path / "out").slides
-    assert (first.status, second.status) == ("failed", "graded") and "ZeroDivisionError" in first.message
 
 
 def test_a_manifest_overrules_pixel_size_and_stain(slide, tmp_path):

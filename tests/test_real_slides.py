@@ -1,5 +1,7 @@
 """On public data that is not in the repository; docs/development.md lists it."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tifffile
@@ -10,6 +12,7 @@ from gleason_jax.files import fingerprint
 from gleason_jax.grading.isup import gleason_score, grade_group
 from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.models.folder import load_model
+from gleason_jax.slides.folders import slides_in
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.tables import read_table
@@ -69,3 +72,30 @@ def test_ome_pixels_agree_with_their_source(data, name):
 
     found, expected = (pixels(data / "scanners" / file) for file in (name, "XYC.png"))
     assert np.abs(np.asarray(found, int) - expected).mean() < 8
+
+
+def test_dicom_pixels_agree_with_wsidicom_and_with_the_scan_they_came_from(data):
+    wsidicom = pytest.importorskip("wsidicom")
+    folder = data / "scanners" / "CMU-1-Small-Region-dicom"
+    with wsidicom.WsiDicom.open(folder) as reference, open_slide(next(slides_in(folder))) as slide:
+        found = read_squares(slide, 0.499, np.array([(600, 600)]), 1024)[0].astype(int)
+        assert np.abs(found - reference.read_region((600, 600), 0, (1024, 1024))).mean() < 0.5
+    with open_slide(data / "scanners" / "CMU-1-Small-Region.svs") as slide:
+        assert np.abs(found - read_squares(slide, 0.499, np.array([(600, 600)]), 1024)[0]).mean() < 4
+
+
+def test_each_scanners_file_gets_its_status(data, tmp_path):
+    def by_name(**options):
+        run = gleason_jax.grade(data / "scanners", tmp_path, **options)
+        return {Path(result.slide).name[:24].removeprefix("CMU-1-Small-Region"): result for result in run.slides}
+
+    found = by_name()
+    assert len(found) == 8, "the picture beside the slides and the DICOM label are no slides"
+    unsized = {".jpeg.": "0.00499", ".webp.": "0.00499", "tcga-cr-7395-01a-01-ts1.": "no pixel size"}
+    assert all(cause in found[name].message and "--mpp" in found[name].message for name, cause in unsized.items())
+    assert "not a brightfield color" in found["test3-TRITC 2 (560).ndpi"].message
+    sized = by_name(mpp=0.499)
+    assert [name for name, result in sized.items() if result.status == "failed"] == ["test3-TRITC 2 (560).ndpi"]
+    same_tissue = [sized[name] for name in (".svs", ".jpeg.", ".webp.", "1.2.826.0.1.3680043.8.49")]
+    assert [result.tissue_mm2 for result in same_tissue] == pytest.approx([0.617] * 4, abs=0.01)
+    assert not any("blur" in result.flags for result in sized.values())

@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gleason_jax.errors import DamagedSlideError, SlideError
+from gleason_jax.runs.inputs import collect_requests
 from gleason_jax.slides import reading
-from gleason_jax.slides.formats import open_slide, slides_in
+from gleason_jax.slides.folders import slides_in
+from gleason_jax.slides.formats import open_file, open_slide
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.tissue import find_tissue
 from tests import drawing
@@ -227,9 +229,47 @@ def test_grayscale_and_focal_stacks_are_refused(tmp_path):
 
 def test_a_folder_lists_slides_and_not_their_parts(tmp_path):
     slides = ["S.SVS", "a.1.svs", "dicom/1.dcm", "m.mrxs", "pictures/p.png", "sub/b c.ome.tif"]
-    others = ["._a.1.svs", "a.1.xml", "a.1.jpg", "dicom/2.dcm", "m/x.tif", "out/results.jsonl", "out/overlays/o.png"]
+    others = ["._a.1.svs", "a.1.xml", "a.1.jpg", "m/x.tif", "out/results.jsonl", "out/overlays/o.png"]
     for name in slides + others:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "sub" / "loop").symlink_to(tmp_path)
     assert sorted(path.relative_to(tmp_path).as_posix() for path in slides_in(tmp_path)) == slides
+
+
+def write_dicom_header(path, series):
+    pydicom = pytest.importorskip("pydicom")
+    header = pydicom.Dataset()
+    header.SOPClassUID, header.SOPInstanceUID = (
+        pydicom.uid.VLWholeSlideMicroscopyImageStorage,
+        pydicom.uid.generate_uid(),
+    )
+    header.SeriesInstanceUID = f"1.2.{series}"
+    header.save_as(path, implicit_vr=True, little_endian=True, enforce_file_format=True)
+
+
+def test_a_dicom_series_is_one_slide_however_its_files_are_named(tmp_path):
+    for name, series in {"a.dcm": 1, "b.DCM": 2, "c.dcm": 1, "1.2.840.5": 3, "IM0001": 3, "d.dcm": 2}.items():
+        write_dicom_header(tmp_path / name, series)
+    (tmp_path / "e.dcm").write_text("broken")
+    (tmp_path / "README").write_text("no slide")
+    assert [path.name for path in slides_in(tmp_path)] == ["1.2.840.5", "a.dcm", "b.DCM", "e.dcm"]
+    assert [request.path.name for request in collect_requests([tmp_path / "c.dcm", tmp_path / "a.dcm"])] == ["a.dcm"]
+    with pytest.raises(SlideError, match="damaged"):
+        read(tmp_path / "a.dcm", 1, 8)
+
+
+def test_other_vendors_go_through_openslide_and_give_the_same_pixels(tmp_path):
+    pytest.importorskip("openslide")
+    pixels = np.dstack([drawing.texture(700, 1100), np.full((700, 1100), 255, np.uint8)])
+    pixels[600:] = 0
+    # OpenSlide goes by a file's contents, so a TIFF under a vendor's ending takes that path.
+    paths = [drawing.write_slide(tmp_path / name, pixels, extrasamples=["assocalpha"]) for name in ("s.tif", "s.ndpi")]
+    for path, reader in zip(paths, ("tifffile", "OpenSlide"), strict=True):
+        with open_file(path) as file:
+            assert file.reader == reader
+    for mpp in (1, 2, 8):
+        assert difference(*(read(path, mpp, 1200 // mpp, fallback_mpp=1) for path in paths)) < 0.3
+    (tmp_path / "m.mrxs").write_text("without its folder")
+    with pytest.raises(SlideError, match="lacks a part"):
+        read(tmp_path / "m.mrxs", 1, 8)

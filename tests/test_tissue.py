@@ -47,7 +47,9 @@ def test_blank_glass_of_any_tint_has_no_tissue(tissue_of, glass):
     assert not tissue.mask.any() and not tissue.is_other_stain
 
 
-@pytest.mark.parametrize("ink", [(20, 20, 24), (30, 60, 170), (30, 130, 90), (210, 40, 45), (150, 150, 150)])
+@pytest.mark.parametrize(
+    "ink", [(20, 20, 24), (30, 60, 170), (30, 130, 90), (210, 40, 45), (150, 150, 150), (110, 50, 160), (230, 80, 170)]
+)
 def test_ink_shadows_and_dust_are_not_tissue(tissue_of, ink):
     picture = Image.fromarray(drawing.biopsy())
     pen = ImageDraw.Draw(picture)
@@ -83,7 +85,7 @@ def test_normalization_removes_a_change_of_stain_strength(tmp_path):
     def cells(pixels, target):
         with open_slide(drawing.write_slide(tmp_path / "s.tif", pixels)) as slide:
             tissue = find_tissue(slide)
-            return read_cells(slide, tissue, tissue.cells, 2, target).astype(int)
+            return read_cells(slide, tissue.cells, 2, tissue.stain_table(target)).astype(int)
 
     faded = (drawing.GLASS * (drawing.biopsy() / drawing.GLASS) ** (0.8, 0.6, 0.7)).astype(np.uint8)
     assert np.abs(cells(faded, None) - cells(drawing.biopsy(), None)).mean() > 10
@@ -92,5 +94,8 @@ def test_normalization_removes_a_change_of_stain_strength(tmp_path):
 
 @pytest.mark.parametrize("color", [(255, 255, 255), (0, 0, 0), (255, 0, 255)])
 def test_one_flat_color_gives_a_sound_table(color):
-    table = stain.normalization_table(np.full((9, 3), color, np.uint8), np.full(3, 255), stain.TYPICAL_HE)
+    glass = np.full(3, 255)
+    table = stain.normalization_table(
+        stain.mean_density(np.full((9, 3), color, np.uint8), glass), glass, stain.TYPICAL_HE
+    )
     assert (np.diff(table.astype(int)) >= 0).all() and (table[:, 255] == 255).all() and (table[:, 0] < 64).all()

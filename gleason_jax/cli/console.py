@@ -1,6 +1,8 @@
 """What every command shares: the consoles, the progress bar and the exit statuses."""
 
 import logging
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +20,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-from gleason_jax.errors import TrainingError, UsageError
+from gleason_jax.errors import RunError, UsageError
 
 # Without markup, a file named "[red]" stays text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -61,6 +63,28 @@ def reporting_errors() -> Iterator[None]:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     try:
         yield
-    except (UsageError, TrainingError, OSError) as error:
+    except (UsageError, RunError, OSError) as error:
         err.print(f"Error: {printable(str(error))}", style="red")
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    """A scheduler's SIGTERM ends a run as Ctrl-C does: through its clean-up."""
+    received = signal.SIGINT
+
+    def stop(*_: object) -> None:
+        nonlocal received
+        received = signal.SIGTERM
+        raise KeyboardInterrupt
+
+    is_main = threading.current_thread() is threading.main_thread()
+    before = signal.signal(signal.SIGTERM, stop) if is_main else None
+    try:
+        yield
+    except KeyboardInterrupt:
+        err.print("Stopped. The finished slides are kept; give the same command again to go on.", style="yellow")
+        raise typer.Exit(128 + received) from None
+    finally:
+        if is_main:
+            signal.signal(signal.SIGTERM, before)

@@ -1,4 +1,4 @@
-"""`gleason-jax grade` and `gleason-jax demo`."""
+"""`gleason-jax grade`, `regrade`, `merge` and `demo`."""
 
 from collections import Counter
 from pathlib import Path
@@ -13,30 +13,70 @@ if TYPE_CHECKING:
     from gleason_jax import Run, SlideResult
 
 _SLIDES_LISTED = 20
+_VOLUME = "Many slides"
 
-Out = Annotated[Path, typer.Option(help="Folder for grades.csv, heatmaps and overlays.", show_default=False)]
+Out = Annotated[Path, typer.Option(help="Folder for the tables, heatmaps and overlays.", show_default=False)]
+Results = Annotated[Path, typer.Argument(help="The --out folder of gleason-jax grade.")]
+ModelFolder = Annotated[Path | None, typer.Option(help="A model folder. Default: the starter model.")]
+FallbackMpp = Annotated[float | None, typer.Option(help="µm per pixel for slides whose own is missing or absurd.")]
 
 
 def grade(
     inputs: Annotated[list[Path], typer.Argument(help="Slides, folders, or tables with a 'slide' column.")],
     out: Out,
-    model: Annotated[Path | None, typer.Option(help="A model folder. Default: the starter model.")] = None,
-    mpp: Annotated[float | None, typer.Option(help="µm per pixel for slides whose own is missing or absurd.")] = None,
+    model: ModelFolder = None,
+    mpp: FallbackMpp = None,
     context: Annotated[Context | None, typer.Option(help="What the network sees. Default: the model's choice.")] = None,
     precision: Annotated[Precision | None, typer.Option(help="Default: the fastest safe one on this device.")] = None,
+    resume: Annotated[bool, typer.Option(help="Keep the results that --out has.", rich_help_panel=_VOLUME)] = True,
+    shard: Annotated[
+        str | None, typer.Option(help="I/N: grade only the Ith of N parts.", rich_help_panel=_VOLUME)
+    ] = None,
+    ray: Annotated[
+        str | None, typer.Option(help="A Ray cluster's HOST:PORT, or auto.", rich_help_panel=_VOLUME)
+    ] = None,
+    timeout: Annotated[float, typer.Option(help="Seconds that reading may stall.", rich_help_panel=_VOLUME)] = 120,
 ) -> None:
     """Grade slides. Exits with 1 if any slide failed, and with 2 for a usage error."""
-    from gleason_jax import Grader
+    with console.reporting_errors(), console.stoppable():
+        from gleason_jax import Grader
 
-    with console.reporting_errors():
         grader = Grader(model, context, precision)
         with console.task_progress() as report:
             run = grader.grade(
-                inputs, out, mpp=mpp, on_progress=lambda done, total: report("Grading", round(done, 6), total)
+                inputs,
+                out,
+                mpp=mpp,
+                on_progress=lambda done, total: report("Grading", round(done, 6), total),
+                resume=resume,
+                shard=shard,
+                ray=ray,
+                timeout=timeout,
             )
-    _summarize(run)
-    console.out.print(console.printable(f"{grader.model.settings.notice} {NOT_A_DEVICE}".strip()), style="yellow")
-    raise typer.Exit(1 if run.failed else 0)
+    _conclude(run, grader.model.settings.notice)
+
+
+def regrade(
+    results: Results,
+    model: ModelFolder = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the new results. Default: in place.")] = None,
+) -> None:
+    """Apply a model's thresholds and SVM to stored heatmaps, without the slides or the networks."""
+    import gleason_jax
+    from gleason_jax.models.folder import STARTER, load_model
+
+    with console.reporting_errors(), console.stoppable():
+        run = gleason_jax.regrade(results, model, out)
+    _conclude(run, load_model(model or STARTER).settings.notice)
+
+
+def merge(results: Results) -> None:
+    """Write the tables anew from all runs and shards. Exits with 1 if a shard is missing or a slide failed."""
+    import gleason_jax
+
+    with console.reporting_errors():
+        run = gleason_jax.merge(results)
+    _conclude(run)
 
 
 def demo(out: Out) -> None:
@@ -50,19 +90,27 @@ def demo(out: Out) -> None:
     grade([slide], out)
 
 
-def _summarize(run: "Run") -> None:
+def _conclude(run: "Run", notice: str = "") -> None:
     is_short = len(run.slides) <= _SLIDES_LISTED
-    listed = run.slides if is_short else run.failed[:_SLIDES_LISTED]
-    for result in listed:
+    for result in run.slides if is_short else run.failed[:_SLIDES_LISTED]:
         style = {"graded": None, "failed": "red"}.get(result.status, "yellow")
         console.out.print(console.printable(f"{result.slide}: {_describe(result)}"), style=style)
     counts = Counter(result.grade or result.status for result in run.slides)
     tally = ", ".join(
         f"{counts[name]} {name}" for name in (*GRADES, "no_tissue", "other_stain", "failed") if counts[name]
     )
+    flagged = sum(bool(result.flags) for result in run.slides)
     slides = f"{len(run.slides)} slide{'s' * (len(run.slides) != 1)}"
-    console.out.print(f"{slides} in {run.seconds:.1f} s ({run.compile_seconds:.1f} s of it compiling): {tally}.")
+    console.out.print(f"{slides}: {tally or 'nothing to do'}." + f" {flagged} flagged." * bool(flagged))
+    if run.seconds:
+        kept = f" {run.kept} kept from earlier runs." * bool(run.kept)
+        limit = f" {run.compile_seconds:.1f} s of it was compiling, and the limit was {run.limit}." * bool(run.limit)
+        console.out.print(f"It took {run.seconds:.1f} s.{limit}{kept}")
+    if run.missing_shards:
+        console.out.print(f"Shards that have not finished: {', '.join(run.missing_shards)}.", style="yellow")
     console.out.print(console.printable(f"Table: {run.table}. Overlays: {run.table.with_name('overlays')}."))
+    console.out.print(console.printable(f"{notice} {NOT_A_DEVICE}".strip()), style="yellow")
+    raise typer.Exit(1 if run.failed else 0)
 
 
 def _describe(result: "SlideResult") -> str:
@@ -70,7 +118,7 @@ def _describe(result: "SlideResult") -> str:
         return f"{result.status}. {result.message}"
     certainty = f"p = {grading.probabilities[grading.grade]:.2f}" if grading.probabilities else "by the ISUP rule"
     text = f"{grading.grade} ({certainty}), {grading.tumor_pct:.0f}% tumor in {result.tissue_mm2:.1f} mm²"
-    if not grading.rule_score:
-        return text
-    patterns = f"GP3 {grading.gp3_pct:.0f}%, GP4 {grading.gp4_pct:.0f}%, GP5 {grading.gp5_pct:.0f}%"
-    return f"{text}; {patterns}; ISUP rule {grading.rule_score} ({grading.rule_grade})"
+    if grading.rule_score:
+        patterns = f"GP3 {grading.gp3_pct:.0f}%, GP4 {grading.gp4_pct:.0f}%, GP5 {grading.gp5_pct:.0f}%"
+        text += f"; {patterns}; ISUP rule {grading.rule_score} ({grading.rule_grade})"
+    return text + f"; flags: {', '.join(result.flags)}" * bool(result.flags)

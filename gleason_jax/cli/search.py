@@ -63,7 +63,9 @@ def search(
         report = run.search(data or (), workspace, chosen, data_options(mpp, mask_scheme, labels))
     kernels = ", ".join(f"{name} {size or 'skip'}" for name, size in report["kernels"].items())
     console.out.print(f"Winner: {kernels}.\n{outputs.summarize(report)}.")
-    console.out.print(console.printable(f"Train it with --architecture {out / 'architecture.json'}"))
+    console.out.print(
+        console.printable(f"It is in {out / 'architecture.json'}. Train it with --recipe {out / 'recipe.json'}")
+    )
     if not data:
         console.out.print("The data was generated, so this winner says nothing about tissue.", style="yellow")
 

@@ -1,11 +1,12 @@
 """A slide's cell probabilities on their grid."""
 
+import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
-from gleason_jax.files import replacing
 from gleason_jax.vocabulary import CLASSES
 
 FORMAT_VERSION = 1
@@ -18,6 +19,8 @@ class Heatmap:
     # (x, y) in level-0 pixels: the size of a cell, and the corner of the first.
     pitch_px: tuple[float, float]
     origin_px: tuple[float, float] = (0.0, 0.0)
+    # `[rows, columns]`: how much of each cell counts as tissue. Without it, all of each graded cell does.
+    tissue_share: np.ndarray | None = None
 
     @property
     def mask(self) -> np.ndarray:
@@ -27,13 +30,19 @@ class Heatmap:
     def cell_probabilities(self) -> np.ndarray:
         return self.probabilities[self.mask]
 
-    def save(self, path: Path) -> None:
-        with replacing(path) as scratch:
-            np.savez_compressed(
-                scratch,
-                format_version=FORMAT_VERSION,
-                probabilities=self.probabilities,
-                classes=CLASSES,
-                origin_px=self.origin_px,
-                pitch_px=self.pitch_px,
-            )
+    @property
+    def cell_tissue_shares(self) -> np.ndarray:
+        return (self.mask if self.tissue_share is None else self.tissue_share)[self.mask]
+
+    def as_npz(self) -> bytes:
+        arrays, file = {name: value for name, value in vars(self).items() if value is not None}, io.BytesIO()
+        np.savez_compressed(file, format_version=FORMAT_VERSION, classes=CLASSES, **arrays)
+        return file.getvalue()
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with np.load(path) as stored:
+            if stored["format_version"] != FORMAT_VERSION:
+                raise ValueError(f"its format is version {stored['format_version']}; upgrade gleason-jax to read it")
+            pitch_px, origin_px = (tuple(stored[name].tolist()) for name in ("pitch_px", "origin_px"))
+            return cls(stored["probabilities"], pitch_px, origin_px, stored.get("tissue_share"))

@@ -8,10 +8,14 @@ from pathlib import Path
 
 import jax
 
+from gleason_jax.errors import UsageError
 from gleason_jax.vocabulary import Precision
 
 # Tuning Triton's matrix products for every layer's shape takes most of a GPU's compile time; cuBLAS needs none.
 COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
+
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "NVIDIA_VISIBLE_DEVICES")
+_NO_GPU = ("", "-1", "none", "void", "nodevfiles")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,18 @@ class Limits:
         """With four buckets a doubling, 814 cells are padded to 896."""
         step = max(self.smallest_bucket, (1 << (cells - 1).bit_length()) // (2 * self.buckets_per_doubling))
         return -(-cells // step) * step
+
+
+def check_allocated_gpus() -> None:
+    """A job that was given a GPU must not spend its allocation on the CPU. `JAX_PLATFORMS=cpu` asks for that."""
+    given = [name for name in _GPU_VARIABLES if os.environ.get(name, "").lower() not in _NO_GPU]
+    # Container images set this one whether or not a GPU is passed in.
+    given = [name for name in given if name != "NVIDIA_VISIBLE_DEVICES" or Path("/dev/nvidiactl").exists()]
+    if given and jax.config.values["jax_platforms"] != "cpu" and jax.default_backend() == "cpu":
+        raise UsageError(
+            f"A GPU was allocated ({given[0]}={os.environ[given[0]]}), but JAX cannot see it. Install the 'cuda' extra "
+            "and check the driver with nvidia-smi, or set JAX_PLATFORMS=cpu to use the CPU."
+        )
 
 
 def device_limits(device: jax.Device) -> Limits:

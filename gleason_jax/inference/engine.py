@@ -1,8 +1,11 @@
 """The compiled engine: an ensemble, a context and a precision, ready to run on chunks."""
 
+import functools
+import queue
 import threading
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +17,7 @@ from gleason_jax.inference.blocks import block_logits, neighbor_radius
 from gleason_jax.inference.devices import (
     COMPILER_OPTIONS,
     Limits,
+    check_allocated_gpus,
     device_limits,
     enable_compilation_cache,
     fastest_precision,
@@ -32,8 +36,23 @@ _WINDOW_REACH = WINDOW_CELLS // 2
 _cut_windows = jax.jit(gleason_kernels.with_border, static_argnums=(2, 3))
 
 
+def ensemble_probabilities(logits: np.ndarray) -> np.ndarray:
+    """The members' geometric mean, renormalized, is the softmax of their mean logits."""
+    return softmax(logits.mean(0), axis=-1)
+
+
+@dataclass
+class _Replica:
+    """The ensemble on one device."""
+
+    device: jax.Device
+    members: list = field(default_factory=list)
+    compiled: dict[int, jax.stages.Compiled] = field(default_factory=dict)
+    launching: threading.Lock = field(default_factory=threading.Lock)
+
+
 class Engine:
-    """`context` and `precision` default to the model's and the device's own."""
+    """`context` and `precision` default to the model's and the device's own. Threads that call it share the devices."""
 
     def __init__(
         self,
@@ -41,26 +60,31 @@ class Engine:
         context: Context | None = None,
         precision: Precision | None = None,
         limits: Limits | None = None,
+        devices: Sequence[jax.Device] | None = None,
     ) -> None:
+        check_allocated_gpus()
         enable_compilation_cache()
         self.model = model
-        self.device = jax.local_devices()[0]
+        self.devices = devices or jax.local_devices()
         self.context = context or model.settings.context
-        self.precision = precision or fastest_precision(self.device)
-        self.limits = limits or device_limits(self.device)
+        self.precision = precision or fastest_precision(self.devices[0])
+        self.limits = limits or device_limits(self.devices[0])
         # Includes tracing, and loading from the compilation cache.
         self.compile_seconds = 0.0
         self._architecture = model.settings.architecture
         self._cell_px = model.settings.cell_px
-        self._members = [self._on_device(weights) for weights in model.members]
-        self._compiled: dict[int, jax.stages.Compiled] = {}
-        self._launching = threading.Lock()
+        # On an accelerator a second batch is copied over while the first is computed.
+        turns = [_Replica(device) for device in self.devices] * (1 if self.devices[0].platform == "cpu" else 2)
+        self.calls_at_once = len(turns)
+        self._free: queue.SimpleQueue[_Replica] = queue.SimpleQueue()
+        for replica in turns:
+            self._free.put(replica)
 
     def plan(self, mask: np.ndarray) -> list[Chunk]:
         if self.context == "window":
             return plan_chunks(mask, _WINDOW_REACH, _WINDOW_CHUNK_CELLS, sees_glass=True)
-        field = receptive_field(self._architecture)
-        reach = -(-max(field.before, field.after) // self._cell_px)
+        sight = receptive_field(self._architecture)
+        reach = -(-max(sight.before, sight.after) // self._cell_px)
         # Below this size a chunk would be almost all overlap.
         return plan_chunks(mask, reach, max(self._capacity(), (3 * reach) ** 2))
 
@@ -71,23 +95,34 @@ class Engine:
 
     def probabilities(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
         """For each chunk and its uint8 `[cells, s, s, 3]` pixels, float32 `[graded, classes]`."""
-        if self.context == "window":
-            logits = list(map(self._window_logits, chunks, pixels))
-        else:
-            logits = self._tissue_logits(chunks, pixels)
-        # The members' geometric mean, renormalized, is the softmax of their mean logits.
-        return [softmax(maps.mean((0, 2, 3)), axis=-1) for maps in logits]
+        return list(map(ensemble_probabilities, self.logits(chunks, pixels)))
 
-    def _tissue_logits(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def logits(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The same as `[members, graded, classes]`, on the device that has been free longest."""
+        replica = self._free.get()
+        try:
+            if self.context == "window":
+                maps = list(map(functools.partial(self._window_logits, replica), chunks, pixels))
+            else:
+                maps = self._tissue_logits(replica, chunks, pixels)
+        finally:
+            self._free.put(replica)
+        return [logits.mean((2, 3)) for logits in maps]
+
+    def _tissue_logits(
+        self, replica: _Replica, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
         radius = neighbor_radius(self._architecture, self._cell_px)
         *starts, count = np.cumsum([0, *map(len, pixels)]).tolist()
         tables = [neighbor_table(chunk.cells, radius) for chunk in chunks]
         tables = [np.where(t == gleason_kernels.ABSENT, t, t + start) for t, start in zip(tables, starts, strict=True)]
         bucket = self.limits.bucket(count)
-        logits = self._run(_stacked(pixels, bucket, 0), _stacked(tables, bucket, gleason_kernels.ABSENT), count)
+        logits = self._run(
+            replica, _stacked(pixels, bucket, 0), _stacked(tables, bucket, gleason_kernels.ABSENT), count
+        )
         return [logits[:, start : start + chunk.graded] for chunk, start in zip(chunks, starts, strict=True)]
 
-    def _window_logits(self, chunk: Chunk, pixels: np.ndarray) -> np.ndarray:
+    def _window_logits(self, replica: _Replica, chunk: Chunk, pixels: np.ndarray) -> np.ndarray:
         # A window is a large block that has no neighbors.
         at_once = self.limits.windows_at_once
         alone = np.full((at_once, 3, 3), gleason_kernels.ABSENT, np.int32)
@@ -95,36 +130,38 @@ class Engine:
         margin_px = (WINDOW_CELLS - 1) * self._cell_px // 2
         center = slice(margin_px // STRIDE, (margin_px + self._cell_px) // STRIDE)
         table = neighbor_table(chunk.cells, _WINDOW_REACH)[: chunk.graded]
-        cells = jax.device_put(_stacked([pixels], _WINDOW_CHUNK_CELLS, 0), self.device)
+        cells = jax.device_put(_stacked([pixels], _WINDOW_CHUNK_CELLS, 0), replica.device)
         parts = []
         for start in range(0, chunk.graded, at_once):
             some = table[start : start + at_once]
             windows = _cut_windows(cells, _stacked([some], at_once, gleason_kernels.ABSENT), margin_px, margin_px)
-            parts.append(self._run(windows, alone, len(some))[:, : len(some), center, center])
+            parts.append(self._run(replica, windows, alone, len(some))[:, : len(some), center, center])
         return np.concatenate(parts, axis=1)
 
-    def _run(self, pixels: np.ndarray | jax.Array, neighbors: np.ndarray, count: int) -> np.ndarray:
+    def _run(self, replica: _Replica, pixels: np.ndarray | jax.Array, neighbors: np.ndarray, count: int) -> np.ndarray:
         """Logits `[members, blocks, h, w, classes]`. All members share the input and one compilation."""
-        inputs = jax.device_put((pixels, neighbors, np.int32(count)), self.device)
-        with self._launching:
-            if len(pixels) not in self._compiled:
+        inputs = jax.device_put((pixels, neighbors, np.int32(count)), replica.device)
+        with replica.launching:
+            if not replica.members:
+                replica.members = [self._on_device(weights, replica.device) for weights in self.model.members]
+            if len(pixels) not in replica.compiled:
                 started = time.perf_counter()
-                self._compiled[len(pixels)] = block_logits.lower(
-                    self._members[0], *inputs, architecture=self._architecture, group_px=self.limits.group_px
+                replica.compiled[len(pixels)] = block_logits.lower(
+                    replica.members[0], *inputs, architecture=self._architecture, group_px=self.limits.group_px
                 ).compile(COMPILER_OPTIONS)
                 self.compile_seconds += time.perf_counter() - started
-            launched = [self._compiled[len(pixels)](member, *inputs) for member in self._members]
+            launched = [replica.compiled[len(pixels)](member, *inputs) for member in replica.members]
         return np.stack(jax.device_get(launched))
 
-    def _on_device(self, weights: Weights) -> dict[str, dict[str, jax.Array]]:
+    def _on_device(self, weights: Weights, device: jax.Device) -> dict[str, dict[str, jax.Array]]:
         folded = fold_batch_norm(self._architecture, weights)
         for layer in self._architecture.layers:
             # A product's result has its bias's type. A CPU is fast only with a float32 result; a GPU adds a
             # narrow bias within the product, and writes half the bytes.
-            narrowed = ("kernel", "bias") if layer.normalized and self.device.platform != "cpu" else ("kernel",)
+            narrowed = ("kernel", "bias") if layer.normalized and device.platform != "cpu" else ("kernel",)
             for name in narrowed:
                 folded[layer.name][name] = folded[layer.name][name].astype(jnp.dtype(self.precision))
-        return jax.device_put(folded, self.device)
+        return jax.device_put(folded, device)
 
     def _capacity(self) -> int:
         """The largest power of two of cells whose activations fit the memory limit."""

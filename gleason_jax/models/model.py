@@ -18,6 +18,7 @@ from gleason_jax.vocabulary import CELL_UM, CLASSES, Context
 FORMAT_VERSION = 1
 # At these sizes a cell, and its place in the window, fall on whole pixels of the stride-32 map.
 PIXEL_SIZES = (0.5, 1.0, 2.0)
+_DESCRIPTION = {"name", "notice", "licence", "provenance", "trained_on"}
 
 
 def _check_pixel_size(mpp: float) -> float:
@@ -96,9 +97,16 @@ class Model:
     @functools.cached_property
     def label(self) -> str:
         """The name, and a hash of everything that decides a grade, such as `starter@1a2b3c4d`."""
-        described = {"name", "notice", "licence", "provenance", "trained_on"}
-        digest = hashlib.sha256(self.settings.model_dump_json(exclude=described).encode())
-        for arrays in (*self.members, vars(self.svm) if self.svm else {}):
+        return f"{self.settings.name}@{self._hash(_DESCRIPTION, *self.members, vars(self.svm) if self.svm else {})[:8]}"
+
+    @functools.cached_property
+    def networks_hash(self) -> str:
+        """Of everything in the model that decides a heatmap."""
+        return self._hash(_DESCRIPTION | {"thresholds", "context"}, *self.members)[:16]
+
+    def _hash(self, left_out: set[str], *groups: Weights) -> str:
+        digest = hashlib.sha256(self.settings.model_dump_json(exclude=left_out).encode())
+        for arrays in groups:
             for name in sorted(arrays):
                 digest.update(np.ascontiguousarray(arrays[name]).data)
-        return f"{self.settings.name}@{digest.hexdigest()[:8]}"
+        return digest.hexdigest()

@@ -3,13 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gleason_jax.errors import UsageError
-from gleason_jax.slides.formats import slides_in
+from gleason_jax.slides.folders import is_dicom, parts_of, slides_in
 from gleason_jax.slides.pixel_size import check_fallback, mpp_in
-from gleason_jax.tables import TABLE_SUFFIXES, read_table
+from gleason_jax.tables import CASE_COLUMNS, TABLE_SUFFIXES, Row, read_table
 
 _HE = re.compile(r"h(and)?es?|ha?emato(xylin|xilin)e?(and)?eosine?")
 
@@ -22,6 +22,12 @@ class SlideRequest:
     # From a manifest; they overrule what the slide states or looks like.
     mpp: float | None = None
     stain: str | None = None
+    # Empty if a manifest's case column gives none, and `None` if there is no such column.
+    case: str | None = None
+
+    def absolute(self) -> "SlideRequest":
+        """For another process, which has another working folder."""
+        return replace(self, path=self.path.absolute())
 
     @property
     def is_stated_he(self) -> bool:
@@ -29,34 +35,45 @@ class SlideRequest:
 
 
 def collect_requests(inputs: Iterable[Path], fallback_mpp: float | None = None) -> list[SlideRequest]:
-    """One request a slide, in the order given, however often it is named."""
+    """One request a slide, in the order given, however often it or its parts are named."""
     check_fallback(fallback_mpp)
     requests: dict[str, SlideRequest] = {}
     for source in inputs:
-        found = list(_requests_in(source, fallback_mpp))
+        found = list(_requests_in(source))
         if not found:
             raise UsageError(f"There are no slides in {source}.")
         for request in found:
-            key = os.path.realpath(request.path)
+            path = parts_of(request.path)[0] if is_dicom(request.path) else request.path
+            request, key = replace(request, path=path, fallback_mpp=fallback_mpp), os.path.realpath(path)
             requests[key] = _merged(requests.get(key, request), request)
     return list(requests.values())
 
 
-def _requests_in(source: Path, fallback_mpp: float | None) -> Iterator[SlideRequest]:
-    if source.is_dir():
-        yield from (SlideRequest(path, fallback_mpp) for path in slides_in(source))
+def _requests_in(source: Path) -> Iterator[SlideRequest]:
+    if os.path.isdir(source):
+        yield from map(SlideRequest, slides_in(source))
     elif source.suffix.lower() in TABLE_SUFFIXES:
-        for row in read_table(source, "slide"):
-            yield SlideRequest(row.path("slide"), fallback_mpp, mpp_in(row), row.optional("stain"))
-    elif source.exists():
-        yield SlideRequest(source, fallback_mpp)
+        yield from map(_listed, read_table(source, "slide"))
+    elif os.path.exists(source):
+        yield SlideRequest(source)
     else:
         raise UsageError(f"{source} does not exist.")
 
 
+def _listed(row: Row) -> SlideRequest:
+    path = row.path("slide")
+    # A DICOM slide is often known by its folder.
+    if os.path.isdir(path) and len(inside := list(slides_in(path))) == 1:
+        (path,) = inside
+    case = (row.case or "") if row.fields.keys() & CASE_COLUMNS else None
+    return SlideRequest(path, mpp=mpp_in(row), stain=row.optional("stain"), case=case)
+
+
 def _merged(first: SlideRequest, second: SlideRequest) -> SlideRequest:
-    for field in ("mpp", "stain"):
-        values = getattr(first, field), getattr(second, field)
-        if None not in values and values[0] != values[1]:
-            raise UsageError(f"{first.path} is listed twice, with {field} {values[0]} and {values[1]}.")
-    return SlideRequest(first.path, first.fallback_mpp, first.mpp or second.mpp, first.stain or second.stain)
+    for field in ("mpp", "stain", "case"):
+        one, other = getattr(first, field), getattr(second, field)
+        if one and other and one != other:
+            raise UsageError(f"{first.path} is listed twice, with {field} {one} and {other}.")
+        if not one and other is not None:
+            first = replace(first, **{field: other})
+    return first

@@ -1,55 +1,61 @@
 """Slides to heatmaps. Opening, reading and the network run at once, joined by short ordered queues."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gleason_jax.errors import SlideError
 from gleason_jax.grading.heatmap import Heatmap
-from gleason_jax.inference.engine import Engine
+from gleason_jax.inference.engine import Engine, ensemble_probabilities
 from gleason_jax.inference.plan import Chunk
 from gleason_jax.runs.clock import StageClock
 from gleason_jax.runs.inputs import SlideRequest
-from gleason_jax.slides.cells import read_cells
-from gleason_jax.slides.formats import open_slide
-from gleason_jax.slides.reading import check_resolution
-from gleason_jax.slides.slide import Slide
-from gleason_jax.slides.tissue import Tissue, find_tissue
-from gleason_jax.threads import map_ahead, usable_cores
+from gleason_jax.runs.readers import DEFAULT_TIMEOUT, Readers
+from gleason_jax.runs.results import Quality
+from gleason_jax.runs.slide_reading import Survey, read_chunk, survey_slide
+from gleason_jax.threads import usable_cores
 from gleason_jax.vocabulary import CELL_UM, CLASSES, Status
 
 _MAX_SLIDES_A_BATCH = 32
+_READERS_A_DEVICE = 6
 
 
-@dataclass
+@dataclass(frozen=True)
 class MappedSlide:
-    """`heatmap` is set if `status` is "graded", and `tissue` also if it is "no_tissue"."""
+    """`heatmap` and `quality` are set if `status` is "graded", and `survey` if the slide could be read."""
 
     request: SlideRequest
-    status: Status = "graded"
+    status: Status
     message: str = ""
-    tissue: Tissue | None = None
+    survey: Survey | None = None
     heatmap: Heatmap | None = None
+    quality: Quality | None = None
 
 
 @dataclass
 class _Job:
     result: MappedSlide
-    file: ExitStack = field(default_factory=ExitStack)
-    slide: Slide | None = None
     chunks: list[Chunk] = field(default_factory=list)
+    blurred_cells: int = 0
+    disputed_cells: int = 0
+
+    def fail(self, message: str) -> None:
+        # Its other chunks may fail too, and the first cause is the one to tell.
+        if self.result.status != "failed":
+            self.result = MappedSlide(self.result.request, "failed", message)
 
 
 @dataclass
-class _Piece:
-    """One chunk of a slide. A slide without chunks is one empty piece, which keeps its place in the order."""
+class _Part:
+    """One chunk of a slide. A slide without chunks is one empty part, which keeps its place in the order."""
 
     job: _Job
     index: int
     pixels: np.ndarray | None = None
-    probabilities: np.ndarray | None = None
+    blurred_cells: int = 0
+    logits: np.ndarray | None = None
 
     @property
     def size(self) -> int:
@@ -61,100 +67,95 @@ def map_slides(
     requests: Iterable[SlideRequest],
     clock: StageClock | None = None,
     advance: Callable[[float], None] = lambda _slides: None,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Iterator[MappedSlide]:
     """One result a request, in order. `advance` is told each fraction of a slide that is done."""
     clock = clock or StageClock()
-    ahead = max(1, min(usable_cores() // 2, 6))
-    jobs = map_ahead(clock.stage("find tissue")(lambda request: _open(engine, request)), requests, ahead)
-    unread = (_Piece(job, index) for job in jobs for index in range(max(1, len(job.chunks))))
-    pieces = map_ahead(clock.stage("read")(lambda piece: _read(engine, piece)), unread, ahead)
-    # On an accelerator a second batch is copied over while the first is computed.
-    in_flight = 1 if engine.device.platform == "cpu" else 2
-    infer = clock.stage("network")(lambda batch: _infer(engine, batch))
-    for batch in map_ahead(infer, _batches(pieces, engine.shared_cells), in_flight):
-        for piece in batch:
-            job = piece.job
-            _enter_probabilities(piece)
-            advance(1 / max(1, len(job.chunks)))
-            if piece.index + 1 >= len(job.chunks):
-                job.file.close()
-                yield job.result
+    ahead = max(1, min(usable_cores() // 2, _READERS_A_DEVICE * len(engine.devices)))
+    with closing(Readers(timeout)) as readers:
+        jobs = clock.map_ahead("find tissue", lambda request: _open(engine, readers, request), requests, ahead)
+        unread = (_Part(job, index) for job in jobs for index in range(max(1, len(job.chunks))))
+        parts = clock.map_ahead("read", lambda part: _read(engine, readers, part), unread, ahead)
+        batches = _batches(parts, engine.shared_cells)
+        for batch in clock.map_ahead("network", lambda batch: _infer(engine, batch), batches, engine.calls_at_once):
+            for part in batch:
+                _enter(part)
+                advance(1 / max(1, len(part.job.chunks)))
+                if part.index + 1 >= len(part.job.chunks):
+                    yield _with_quality(part.job)
 
 
-@contextmanager
-def _failing_alone(job: _Job) -> Iterator[None]:
-    try:
-        yield
-    except (SlideError, OSError) as error:
-        _fail(job, str(error))
-    except Exception as error:  # A file broken in a way nobody foresaw must not end the whole cohort.
-        _fail(job, f"The slide cannot be read: {type(error).__name__}: {error}")
-
-
-def _fail(job: _Job, message: str) -> None:
-    job.result = MappedSlide(job.result.request, "failed", message)
-
-
-def _open(engine: Engine, request: SlideRequest) -> _Job:
+def _open(engine: Engine, readers: Readers, request: SlideRequest) -> _Job:
     if request.stain and not request.is_stated_he:
         return _Job(MappedSlide(request, "other_stain", f"The manifest gives the stain as {request.stain}, not H&E."))
-    job = _Job(MappedSlide(request))
-    with _failing_alone(job):
-        job.slide = job.file.enter_context(open_slide(request.path, request.fallback_mpp, request.mpp))
-        check_resolution(job.slide, engine.model.settings.mpp)
-        tissue = find_tissue(job.slide)
-        if tissue.is_other_stain and not request.is_stated_he:
-            message = "The colors are not those of H&E. If it is H&E, say so in a manifest's stain column."
-            job.result = MappedSlide(request, "other_stain", message)
-        elif not tissue.mask.any():
-            job.result = MappedSlide(request, "no_tissue", "No H&E-stained tissue was found.", tissue)
-        else:
-            empty = np.full((*tissue.mask.shape, len(CLASSES)), np.nan, np.float32)
-            pitch_px = CELL_UM / job.slide.mpp[0], CELL_UM / job.slide.mpp[1]
-            job.result = MappedSlide(request, tissue=tissue, heatmap=Heatmap(empty, pitch_px))
-            job.chunks = engine.plan(tissue.mask)
-    return job
+    settings = engine.model.settings
+    try:
+        survey = readers.call(survey_slide, request.absolute(), settings.mpp, settings.stain_target)
+    except SlideError as error:
+        return _Job(MappedSlide(request, "failed", str(error)))
+    if survey.is_other_stain and not request.is_stated_he:
+        message = "The colors are not those of H&E. If it is H&E, say so in a manifest's stain column."
+        return _Job(MappedSlide(request, "other_stain", message, survey))
+    if not (mask := survey.tissue_share > 0).any():
+        return _Job(MappedSlide(request, "no_tissue", "No H&E-stained tissue was found.", survey))
+    empty = np.full((*mask.shape, len(CLASSES)), np.nan, np.float32)
+    heatmap = Heatmap(empty, (CELL_UM / survey.mpp[0], CELL_UM / survey.mpp[1]), tissue_share=survey.tissue_share)
+    return _Job(MappedSlide(request, "graded", survey=survey, heatmap=heatmap), engine.plan(mask))
 
 
-def _read(engine: Engine, piece: _Piece) -> _Piece:
-    job, settings = piece.job, engine.model.settings
-    tissue = job.result.tissue
-    if job.slide and tissue and job.chunks:
-        cells = job.chunks[piece.index].cells
-        with _failing_alone(job):
-            piece.pixels = read_cells(job.slide, tissue, cells, settings.mpp, settings.stain_target)
-    return piece
+def _read(engine: Engine, readers: Readers, part: _Part) -> _Part:
+    result = part.job.result
+    if result.heatmap and result.survey:
+        chunk, reading = part.job.chunks[part.index], (engine.model.settings.mpp, result.survey.stain_table)
+        try:
+            part.pixels, part.blurred_cells = readers.call(
+                read_chunk, result.request.absolute(), chunk.cells, chunk.graded, *reading
+            )
+        except SlideError as error:
+            part.job.fail(str(error))
+    return part
 
 
-def _batches(pieces: Iterable[_Piece], shared_cells: int) -> Iterator[list[_Piece]]:
-    batch: list[_Piece] = []
-    for piece in pieces:
-        if batch and sum(other.size for other in batch) + piece.size > shared_cells:
+def _batches(parts: Iterable[_Part], shared_cells: int) -> Iterator[list[_Part]]:
+    batch: list[_Part] = []
+    for part in parts:
+        if batch and sum(other.size for other in batch) + part.size > shared_cells:
             yield batch
             batch = []
-        batch.append(piece)
-        if piece.size >= shared_cells or len(batch) == _MAX_SLIDES_A_BATCH:
+        batch.append(part)
+        if part.size >= shared_cells or len(batch) == _MAX_SLIDES_A_BATCH:
             yield batch
             batch = []
     if batch:
         yield batch
 
 
-def _infer(engine: Engine, batch: list[_Piece]) -> list[_Piece]:
-    read = [(piece, piece.job.chunks[piece.index], piece.pixels) for piece in batch if piece.pixels is not None]
+def _infer(engine: Engine, batch: list[_Part]) -> list[_Part]:
+    read = [(part, part.job.chunks[part.index], part.pixels) for part in batch if part.pixels is not None]
     if read:
-        pieces, chunks, pixels = zip(*read, strict=True)
-        for piece, probabilities in zip(pieces, engine.probabilities(chunks, pixels), strict=True):
-            piece.pixels, piece.probabilities = None, probabilities
+        parts, chunks, pixels = zip(*read, strict=True)
+        for part, logits in zip(parts, engine.logits(chunks, pixels), strict=True):
+            part.pixels, part.logits = None, logits
     return batch
 
 
-def _enter_probabilities(piece: _Piece) -> None:
-    heatmap = piece.job.result.heatmap
-    if heatmap is None or piece.probabilities is None:
+def _enter(part: _Part) -> None:
+    job = part.job
+    if (heatmap := job.result.heatmap) is None or part.logits is None:
         return
-    if not np.isfinite(piece.probabilities).all():
-        _fail(piece.job, "The network's output is not finite; the model's weights are at fault.")
+    if not np.isfinite(part.logits).all():
+        job.fail("The network's output is not finite; the model's weights are at fault.")
         return
-    chunk = piece.job.chunks[piece.index]
-    heatmap.probabilities[tuple(chunk.cells[: chunk.graded].T)] = piece.probabilities
+    chunk = job.chunks[part.index]
+    heatmap.probabilities[tuple(chunk.cells[: chunk.graded].T)] = ensemble_probabilities(part.logits)
+    job.blurred_cells += part.blurred_cells
+    job.disputed_cells += int(np.count_nonzero(np.ptp(part.logits.argmax(-1), axis=0)))
+
+
+def _with_quality(job: _Job) -> MappedSlide:
+    result, cells = job.result, sum(chunk.graded for chunk in job.chunks)
+    if not (result.heatmap and result.survey):
+        return result
+    return replace(
+        result, quality=Quality(job.blurred_cells / cells, job.disputed_cells / cells, result.survey.stain_density)
+    )

@@ -1,14 +1,31 @@
-"""What a run says of one slide."""
+"""What a run says of one slide, and of all."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from gleason_jax.grading.grade import Grading
+from gleason_jax.grading.pieces import Piece
 from gleason_jax.vocabulary import Status
+
+# A result's fields that name a file, each with its folder and ending.
+FILES = {"heatmap": ("heatmaps", ".npz"), "tissue_picture": ("tissue", ".jpg"), "overlay": ("overlays", ".png")}
+
+
+@dataclass(frozen=True)
+class Quality:
+    """What the flags need that a heatmap does not hold."""
+
+    # Shares of the tissue cells: those out of focus, and those whose likeliest class the networks disagree on.
+    blurred_share: float
+    disputed_share: float
+    # The tissue's mean optical density of red, green and blue, before normalization.
+    stain_density: tuple[float, float, float]
 
 
 @dataclass(frozen=True)
 class SlideResult:
-    """`grading` is set only if `status` is "graded". `heatmap` and `overlay` are relative to the run's folder."""
+    """`grading` is set only if `status` is "graded". The files' paths are relative to the run's folder."""
 
     slide: str
     status: Status
@@ -19,7 +36,47 @@ class SlideResult:
     tissue_mm2: float | None = None
     heatmap: str = ""
     overlay: str = ""
+    tissue_picture: str = ""
+    case: str = ""
+    pieces: tuple[Piece, ...] = ()
+    # Each flag with its reason.
+    flags: dict[str, str] = field(default_factory=dict)
+    quality: Quality | None = None
+    # Level 0's µm per pixel in x and y, as it was used.
+    mpp: tuple[float, float] | None = None
+    # The hash of the model without its second stage, and their precision.
+    networks: str = ""
+    precision: str = ""
 
     @property
     def grade(self) -> str | None:
         return self.grading.grade if self.grading else None
+
+
+@dataclass(frozen=True)
+class FinishedSlide:
+    """A result that is not stored yet, with the contents of its new `FILES`."""
+
+    result: SlideResult
+    contents: Mapping[str, bytes] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Run:
+    """`slides` holds this run's results in input order. `seconds` includes `compile_seconds`."""
+
+    slides: tuple[SlideResult, ...]
+    table: Path
+    seconds: float = 0.0
+    compile_seconds: float = 0.0
+    stage_seconds: dict[str, float] = field(default_factory=dict)
+    # How many of the slides needed no network, because the folder held their results or heatmaps.
+    kept: int = 0
+    # "reading", "the network" or "writing", if any slide was read.
+    limit: str | None = None
+    # Such as "3/8".
+    missing_shards: tuple[str, ...] = ()
+
+    @property
+    def failed(self) -> tuple[SlideResult, ...]:
+        return tuple(result for result in self.slides if result.status == "failed")

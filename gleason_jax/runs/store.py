@@ -1,90 +1,218 @@
-"""A run's folder. Each finished slide is a line of a journal, and `grades.csv` is made from that."""
+"""A run's folder. Journals record plans and finished slides, and the tables are made from those.
 
-import hashlib
+Nothing is locked, since locks fail on many shared file systems. Files appear whole under names that depend on
+what they were made from, a slide's journal line comes last, and each shard has a journal of its own.
+"""
+
 import json
 import os
-import re
-from collections.abc import Mapping
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from gleason_jax.errors import UsageError
-from gleason_jax.runs.results import SlideResult
-from gleason_jax.slides.formats import RESULTS_MARKER
-from gleason_jax.tables import looks_like_formula, write_table
-from gleason_jax.vocabulary import GRADES
+from gleason_jax.files import replacing
+from gleason_jax.runs import journal
+from gleason_jax.runs.plans import Plan, PlannedSlide, Shard, digest
+from gleason_jax.runs.results import FILES, FinishedSlide, SlideResult
+from gleason_jax.runs.summary_tables import TABLES, write_tables
+from gleason_jax.slides.folders import RESULTS_MARKER
 
-FORMAT_VERSION = 1
-_PERCENTAGES = ("tumor_pct", "gp3_pct", "gp4_pct", "gp5_pct")
-COLUMNS = (
-    *("slide", "status", "message", "grade"),
-    *(f"p_{grade}" for grade in GRADES),
-    *("tissue_mm2", *_PERCENTAGES, "rule_grade", "rule_score", "model", "context", "heatmap", "overlay"),
-)
+NOT_GRADED_YET = "Not graded yet:"
+_TABLE_TRIES = 3
 
 
-def slide_key(slide: Path) -> str:
-    """A file name for the slide's outputs. The hash of its full path keeps namesakes apart."""
-    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", slide.stem).strip("-.")[:80] or "slide"
-    return f"{readable}-{hashlib.sha256(os.fsencode(os.path.realpath(slide))).hexdigest()[:10]}"
+@dataclass(frozen=True, slots=True)
+class Entry:
+    key: str
+    result: SlideResult
+    # One of a `PlannedSlide`'s sources.
+    source: str = ""
+    # Bytes of each of the result's files.
+    sizes: dict[str, int] = field(default_factory=dict)
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class Row:
+    """A slide as the tables show it. `entry` is `None` while `shard` has still to grade it."""
+
+    planned: PlannedSlide
+    result: SlideResult
+    entry: Entry | None
+    shard: Shard = Shard()
+
+
+_ENTRY, _PLAN = TypeAdapter(Entry), TypeAdapter(Plan)
 
 
 class ResultStore:
-    """Slides of earlier runs stay in the table; a slide graded again replaces its row."""
+    """Slides of earlier runs stay in the tables. For each slide, the last plan that names it decides what is shown."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.table = folder / "grades.csv"
+        if not (folder / RESULTS_MARKER).is_file():
+            raise UsageError(f"{folder} holds no results of gleason-jax: it has no {RESULTS_MARKER}.")
+        self.folder, self.table = folder, folder / TABLES[0]
         self._journal = folder / RESULTS_MARKER
-        if self.table.exists() and not self._journal.exists():
-            raise UsageError(f"{self.table} was not written by gleason-jax and would be lost. Choose another --out.")
+        self._read()
+
+    @classmethod
+    def create(cls, folder: Path) -> "ResultStore":
+        """Opens the folder, and makes it if need be."""
+        if not os.path.exists(folder / RESULTS_MARKER):
+            _check_absent(folder, TABLES)
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._journal.touch()
+            (folder / RESULTS_MARKER).open("ab").close()
         except OSError as error:
             raise UsageError(f"Results cannot be written to {folder}: {error.strerror}.") from error
-        self._entries()
+        return cls(folder)
 
-    def add(self, result: SlideResult) -> None:
-        self._append({"key": slide_key(Path(result.slide)), "result": asdict(result)})
+    def start(self, plan: Plan, shard: Shard, description: Mapping[str, object]) -> None:
+        self._claim_tables()
+        if shard.count > 1:
+            self._journal = self.folder / "shards" / f"{shard.number}-of-{shard.count}.jsonl"
+            self._journal.parent.mkdir(exist_ok=True)
+        text = json.dumps({"format_version": journal.FORMAT_VERSION, **asdict(plan)})
+        with replacing(path := self.folder / "plans" / f"{digest(text)}.json") as scratch:
+            scratch.write_text(text)
+        journal.append(self._journal, {"run": description, "plan": path.stem})
 
-    def add_run(self, description: Mapping[str, object]) -> None:
-        self._append({"run": description})
+    def end(self, summary: Mapping[str, object]) -> None:
+        journal.append(self._journal, {"end": summary})
 
-    def write_table(self) -> None:
-        latest = {entry["key"]: entry["result"] for entry in self._entries() if "key" in entry}
-        write_table(self.table, COLUMNS, map(_row, latest.values()))
+    def whole_entries(self, planned: PlannedSlide) -> Iterator[Entry]:
+        """Newest first: results from the same slide, settings and networks, whose files are all in place."""
+        for entry in reversed(self._entries.get(planned.key, ())):
+            if entry.source in planned.sources and all(self._size(path) == size for path, size in entry.sizes.items()):
+                yield entry
 
-    def _append(self, entry: Mapping[str, object]) -> None:
-        with self._journal.open("a+b") as file:
-            # A killed run may have left half a line.
-            file.seek(max(file.tell() - 1, 0))
-            start = b"" if file.read(1) in (b"", b"\n") else b"\n"
-            file.write(start + json.dumps({"format_version": FORMAT_VERSION, **entry}).encode() + b"\n")
+    def add(self, planned: PlannedSlide, source: str, finished: FinishedSlide) -> SlideResult:
+        result, paths = finished.result, dict[str, Any]()
+        for kind, content in finished.contents.items():
+            (folder, ending), version = (
+                FILES[kind],
+                digest(source, result.precision, kind == "overlay" and result.model),
+            )
+            paths[kind] = f"{folder}/{planned.key}-{version[:8]}{ending}"
+            with replacing(self.folder / paths[kind]) as scratch:
+                scratch.write_bytes(content)
+        result = replace(result, **paths)
+        sizes = {path: self._size(path) for path in _files(result)}
+        journal.append(self._journal, {"key": planned.key, "source": source, "sizes": sizes, "result": asdict(result)})
+        # A slide that cannot be read today may be readable tomorrow, and then its old files answer again.
+        if result.status != "failed":
+            for path in {
+                path for old in self._entries.get(planned.key, ()) for path in _files(old.result)
+            } - sizes.keys():
+                self.file(path).unlink(missing_ok=True)
+        return result
 
-    def _entries(self) -> list[dict[str, Any]]:
-        entries = []
-        for line in self._journal.read_bytes().splitlines():
-            try:
-                entry = json.loads(line)
-            except ValueError:
-                continue
-            if not isinstance(entry, dict) or entry.get("format_version") != FORMAT_VERSION:
-                raise UsageError(f"{self._journal} is not from this release of gleason-jax. Choose another --out.")
-            entries.append(entry)
-        return entries
+    def newest(self, planned: PlannedSlide) -> Entry:
+        return self._entries[planned.key][-1]
+
+    def file(self, path: str) -> Path:
+        """A result's file. A journal from elsewhere cannot point outside the folder."""
+        if Path(path).parent.as_posix() not in {folder for folder, _ in FILES.values()}:
+            raise UsageError(f"The journal in {self.folder} names {path}, which is none of its files.")
+        return self.folder / path
+
+    def rows(self) -> list[Row]:
+        """In the order in which the slides were first named."""
+        plans = {name: self._load_plan(name) for name in dict.fromkeys(self._plan_names)}
+        rows = {
+            key: Row(PlannedSlide(key, entry.result.slide, None, (entry.source,) * 2), entry.result, entry)
+            for key, (*_, entry) in self._entries.items()
+        }
+        unplanned = [key for key, entries in self._entries.items() if not entries[0].source]
+        order = dict.fromkeys([*unplanned, *(planned.key for plan in plans.values() for planned in plan.slides), *rows])
+        for name in reversed(dict.fromkeys(reversed(self._plan_names))):
+            for position, planned in enumerate(plans[name].slides):
+                if planned.case is None and planned.key in rows:
+                    planned = replace(planned, case=rows[planned.key].planned.case)
+                rows[planned.key] = self._row(plans[name], planned, Shard.of(position, plans[name].shards))
+        return [rows[key] for key in order]
+
+    def write_tables(self) -> list[Row]:
+        self._claim_tables()
+        for _ in range(_TABLE_TRIES):
+            lengths = self._read()
+            rows = self.rows()
+            write_tables(self.folder, [row.result for row in rows])
+            # Another run may have finished meanwhile, and its fuller tables must not stay overwritten.
+            if lengths == self._journal_lengths():
+                break
+        return rows
+
+    @staticmethod
+    def missing_shards(rows: Sequence[Row]) -> list[Shard]:
+        return sorted({row.shard for row in rows if not row.entry and row.shard.count > 1})
+
+    def _claim_tables(self) -> None:
+        # Version 0.1 wrote only the first table and no plans, so in its folders the others would be the user's.
+        _check_absent(self.folder, TABLES[1:])
+        (self.folder / "plans").mkdir(exist_ok=True)
+
+    def _row(self, plan: Plan, planned: PlannedSlide, shard: Shard) -> Row:
+        answers = [e for e in self._entries.get(planned.key, ()) if plan.is_answered(planned, e.source, e.result)]
+        if answers:
+            result = answers[-1].result
+        else:
+            cause = f"shard {shard} has not finished" if shard.count > 1 else "the run has not come to it"
+            result = SlideResult(planned.slide, "failed", plan.model, "", f"{NOT_GRADED_YET} {cause}.")
+        return Row(
+            planned,
+            replace(result, slide=planned.slide, case=planned.case or ""),
+            answers[-1] if answers else None,
+            shard,
+        )
+
+    def _read(self) -> dict[Path, int]:
+        lengths, runs, entries = self._journal_lengths(), [], []
+        for path in lengths:
+            for line in journal.read(path):
+                if "key" in line:
+                    try:
+                        entries.append(_ENTRY.validate_python(line))
+                    except ValidationError:
+                        # Damaged beyond a cut-off end. The slide is graded again.
+                        continue
+                elif "run" in line:
+                    runs.append((line.get("time", 0), line.get("plan")))
+        self._plan_names: list[str] = [name for _, name in sorted(runs, key=lambda run: run[0]) if name]
+        self._entries: dict[str, list[Entry]] = defaultdict(list)
+        for entry in sorted(entries, key=lambda entry: entry.time):
+            self._entries[entry.key].append(entry)
+        return lengths
+
+    def _journal_lengths(self) -> dict[Path, int]:
+        paths = self.folder / RESULTS_MARKER, *sorted(self.folder.glob("shards/*.jsonl"))
+        return {path: path.stat().st_size for path in paths}
+
+    def _load_plan(self, name: str) -> Plan:
+        """Without its plan, a run's results are still shown."""
+        try:
+            return _PLAN.validate_python(json.loads((self.folder / "plans" / f"{name}.json").read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return Plan("", ())
+
+    def _size(self, path: str) -> int | None:
+        try:
+            return self.file(path).stat().st_size
+        except OSError:
+            return None
 
 
-def _row(result: Mapping[str, Any]) -> dict[str, object]:
-    row = {column: result[column] for column in COLUMNS if column in result}
-    if looks_like_formula(row["slide"]):
-        # Still the same path, which a leading apostrophe would not be.
-        row["slide"] = f"./{row['slide']}"
-    if result["tissue_mm2"] is not None:
-        row["tissue_mm2"] = round(result["tissue_mm2"], 3)
-    if grading := result["grading"]:
-        row |= {column: grading[column] for column in ("grade", "rule_grade", "rule_score")}
-        row |= {column: round(grading[column], 2) for column in _PERCENTAGES}
-        row |= {f"p_{grade}": round(value, 6) for grade, value in grading["probabilities"].items()}
-    return row
+def _check_absent(folder: Path, names: Sequence[str]) -> None:
+    for name in names:
+        # A run that started in the same instant has written its plan before any table.
+        if os.path.exists(folder / name) and not os.path.exists(folder / "plans"):
+            raise UsageError(f"{folder / name} was not written by gleason-jax and would be lost. Choose another --out.")
+
+
+def _files(result: SlideResult) -> list[str]:
+    return [path for kind in FILES if (path := getattr(result, kind))]

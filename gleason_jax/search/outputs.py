@@ -45,7 +45,8 @@ class Outcome:
 
 def write_outputs(outcome: Outcome, data: SearchData, workspace: Workspace, settings: SearchSettings) -> dict:
     winner, out = outcome.winner, workspace.out
-    write_json(out / "architecture.json", {"kernels": winner.kernels, "width": winner.width})
+    write_json(out / "architecture.json", described := {"kernels": winner.kernels, "width": winner.width})
+    write_json(out / "recipe.json", {"architecture": described, **settings.model_dump(include={"mpp", "stain_target"})})
     if data.description != GENERATED and not (out / WINNER_FOLDER / SETTINGS_FILE).exists():
         save_model(_winner_model(outcome, data, settings), out / WINNER_FOLDER)
     ((seconds, _),) = speed.time_biopsy(

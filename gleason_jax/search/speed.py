@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gleason_jax.api import run_engine
 from gleason_jax.inference.engine import Engine
+from gleason_jax.jobs.grading import Job, run_job
+from gleason_jax.jobs.worker import Worker
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.architecture import KERNELS, MIDDLE, OPTIONS, SKIP, Architecture
 from gleason_jax.networks.xception import Xception
@@ -32,7 +33,9 @@ def time_biopsy(
         turns = list(itertools.product(range(1 + _REPEATS), range(len(engines))))
         for done, (repeat, number) in enumerate(turns):
             on_progress(done, len(turns))
-            run = run_engine(engines[number], [SlideRequest(slide)], Path(scratch, str(done)))
+            run = run_job(
+                Job(engines[number].model, [SlideRequest(slide)], Path(scratch, str(done))), Worker(engines[number])
+            )
             # The first turn compiles.
             if repeat:
                 times[number].append((run.seconds, run.stage_seconds["network"]))

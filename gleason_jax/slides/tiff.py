@@ -22,12 +22,15 @@ _CHROMA_STEP_AT = 46
 _ALPHA: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
 
 
+def needs_openslide(tiff: tifffile.TiffFile) -> bool:
+    """Hamamatsu, Ventana, Leica and Trestle store their tiles in ways that a plain reading would garble."""
+    return bool(tiff.pages) and (
+        tiff.is_ndpi or tiff.is_bif or tiff.is_scn or tiff.pages.first.software.startswith("MedScan")
+    )
+
+
 def tiff_levels(tiff: tifffile.TiffFile) -> tuple[tuple[Level, ...], Mpp | None]:
     _check_page_chain(tiff)
-    # These store overlapping tiles or several scans, which a plain reading would garble.
-    for vendor, found in (("Hamamatsu", tiff.is_ndpi), ("Ventana", tiff.is_bif), ("Leica SCN", tiff.is_scn)):
-        if found:
-            raise SlideError(f"{vendor} slides are not supported. Convert the slide to a pyramidal TIFF.")
     series = max(tiff.series, key=lambda found: found.keyframe.imagewidth * found.keyframe.imagelength)
     base = series.keyframe
     check_dimensions(_size(base), _tile_size(base))
@@ -146,13 +149,7 @@ def _read_tile(page: tifffile.TiffPage, column: int, row: int, reduction: Pair) 
     indices = [(plane * rows + row) * columns + column for plane in range(planes)]
     if not all(page.databytecounts[index] and page.dataoffsets[index] for index in indices):
         return None
-    try:
-        pixels = _decode(page, indices, reduction)
-    except ImportError:
-        raise
-    except Exception as error:  # Every codec has error types of its own.
-        raise DamagedSlideError(f"the tile in column {column}, row {row} cannot be decoded ({error})") from error
-    return tiles.black_fill_as_glass(pixels)
+    return _decode(page, indices, reduction)
 
 
 def _decode(page: tifffile.TiffPage, indices: list[int], reduction: Pair) -> np.ndarray:

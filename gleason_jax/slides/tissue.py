@@ -1,9 +1,10 @@
 """Finding the cells that hold H&E-stained tissue, on a small overview of the slide.
 
 Both dyes absorb green most, so tissue is told by its hue. That leaves out glass, shadows, dust
-and black, blue, green or red ink, however dark they are.
+and black, blue, green or red ink, however dark they are. Violet and pink ink is told by being dark and even.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -14,7 +15,7 @@ from gleason_jax.errors import SlideError
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.slide import Slide
 from gleason_jax.slides.tiles import GLASS
-from gleason_jax.stain import Density, normalization_table
+from gleason_jax.stain import Density, mean_density, normalization_table
 from gleason_jax.vocabulary import CELL_MM2, CELL_UM
 
 OVERVIEW_CELL_PX = 16
@@ -25,13 +26,16 @@ MIN_PIECE_MM2 = 0.015
 _SQUARE_CELLS = 16
 _MIN_TINT = 7
 _CELLS_AT_ONCE = 4096
+# Ink absorbs this much green, and varies this little over 24 µm. Nuclei keep tissue from being that even.
+_INK_ABSORBS, _INK_VARIES = 100, 6
 
 
 @dataclass(frozen=True)
 class Tissue:
     # Booleans `[rows, columns]` on the grid of cells, which starts at the slide's corner.
     mask: np.ndarray
-    area_mm2: float
+    # How much of each cell counts as tissue; zero outside the mask.
+    share: np.ndarray
     is_other_stain: bool
     glass_color: np.ndarray
     # (row, column) and uint8 `[n, 16, 16, 3]` of the tissue cells and those next to them.
@@ -43,10 +47,17 @@ class Tissue:
         """(row, column) of each tissue cell."""
         return np.argwhere(self.mask)
 
-    def stain_table(self, target: Density) -> np.ndarray:
-        """What `stain.normalize` needs for this slide."""
-        pixels = self.thumbnails[self.mask[tuple(self.thumbnail_cells.T)], ::2, ::2]
-        return normalization_table(pixels, self.glass_color, target)
+    @property
+    def area_mm2(self) -> float:
+        return float(self.share.sum(dtype=float)) * CELL_MM2
+
+    @functools.cached_property
+    def stain_density(self) -> Density:
+        return mean_density(self.thumbnails[self.mask[tuple(self.thumbnail_cells.T)], ::2, ::2], self.glass_color)
+
+    def stain_table(self, target: Density | None) -> np.ndarray | None:
+        """What `read_cells` needs for this slide."""
+        return normalization_table(self.stain_density, self.glass_color, target) if target else None
 
 
 def find_tissue(slide: Slide) -> Tissue:
@@ -56,12 +67,13 @@ def find_tissue(slide: Slide) -> Tissue:
     _check_brightfield(sample)
     glass = _glass_color(sample)
     he_cover, other_cover = _stain_cover(overview, glass)
+    _remove_ink(he_cover, overview, glass)
     mask = _without_specks(he_cover)
     # Lumens count as tissue, and the glass in a cell at the edge does not.
-    area_cells = np.where(ndimage.binary_erosion(mask), 1, he_cover)[mask].sum()
+    share = np.where(ndimage.binary_erosion(mask), 1, he_cover) * mask
     is_other_stain = _without_specks(other_cover).any() and other_cover[other_cover > 0.4].sum() > he_cover.sum()
     near = ndimage.binary_dilation(mask, np.ones((3, 3)))
-    return Tissue(mask, float(area_cells) * CELL_MM2, bool(is_other_stain), glass, np.argwhere(near), overview[near])
+    return Tissue(mask, share, bool(is_other_stain), glass, np.argwhere(near), overview[near])
 
 
 def _read_overview(slide: Slide) -> np.ndarray:
@@ -112,6 +124,20 @@ def _stain_cover(overview: np.ndarray, glass: np.ndarray) -> np.ndarray:
         cover[0][some] = _is_he(red, green, blue).mean((1, 2))
         cover[1][some] = _is_immunostain(red, green, blue).mean((1, 2))
     return cover
+
+
+def _remove_ink(cover: np.ndarray, overview: np.ndarray, glass: np.ndarray) -> None:
+    """Takes from `cover` the ink and its margin, wherever a quarter of a cell nearby is ink."""
+
+    def is_ink(cells: np.ndarray) -> np.ndarray:
+        green = overview[cells][..., 1]
+        return (ndimage.morphological_gradient(green, (1, 3, 3)) <= _INK_VARIES) & (glass[1] - green >= _INK_ABSORBS)
+
+    is_inked = cover >= MIN_CELL_COVER
+    is_inked[is_inked] = is_ink(is_inked).mean((1, 2)) > 0.25
+    if is_inked.any():
+        near = ndimage.binary_dilation(is_inked, np.ones((5, 5))) & (cover > 0)
+        cover[near] = np.maximum(cover[near] - ndimage.maximum_filter(is_ink(near), (1, 7, 7)).mean((1, 2)), 0)
 
 
 def _is_he(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:

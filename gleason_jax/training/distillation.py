@@ -12,6 +12,7 @@ from gleason_jax.networks.xception import Xception
 from gleason_jax.training.data.cases import train_split
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions
+from gleason_jax.training.finishing import with_stain_range
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.system import compute_type, inherit, new_settings, unseen_by, with_split_scores
 from gleason_jax.training.workspace import Workspace, describe_images
@@ -44,5 +45,6 @@ def distill(
     model = replace(teacher, settings=new_settings(workspace, recipe, training, teacher), members=(student.weights(),))
     model = model.with_settings(context=teacher.settings.context, thresholds=teacher.settings.thresholds)
     model = with_split_scores(model, unseen_by(teacher, images))
+    model = with_stain_range(model, training, teacher)
     save_model(model, workspace.out)
     return model

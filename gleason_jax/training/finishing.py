@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from gleason_jax.models.model import Model
+from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.tissue import find_tissue
+from gleason_jax.stain import stain_traits
 from gleason_jax.training.composites import make_composites
 from gleason_jax.training.data.cases import case_numbers
 from gleason_jax.training.data.cell_store import StoredImage
@@ -15,6 +19,7 @@ from gleason_jax.training.workspace import OnProgress
 
 DEFAULT_COMPOSITES = 1500
 _WINDOW_SAMPLE_CELLS = 3000
+_STAIN_SAMPLE_SLIDES = 300
 
 # Networks, and images that they never saw.
 Fold = tuple[Model, Sequence[StoredImage]]
@@ -55,6 +60,19 @@ def finish_model(
     return replace(
         model.with_settings(context=context, thresholds=stage.thresholds).with_provenance(figures), svm=stage.svm
     )
+
+
+def with_stain_range(model: Model, images: Sequence[StoredImage], parent: Model | None) -> Model:
+    """The lowest and highest `stain_traits` of the training slides, for the flag on unusual stains."""
+    slides = [image for image in images if not image.source.is_patch]
+    known: Any = parent and parent.settings.provenance.get("stain_range")
+    traits = list(known or ())
+    for image in slides[:: len(slides) // _STAIN_SAMPLE_SLIDES + 1]:
+        with open_slide(image.source.image, mpp=image.source.mpp, fallback_mpp=image.fallback_mpp) as slide:
+            traits.append(stain_traits(find_tissue(slide).stain_density))
+    if not traits:
+        return model
+    return model.with_provenance({"stain_range": np.round([np.min(traits, 0), np.max(traits, 0)], 3).tolist()})
 
 
 def score_cells(held_out: Sequence[HeldOut]) -> dict[str, float | None]:

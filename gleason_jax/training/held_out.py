@@ -38,7 +38,7 @@ def scoring_engine(model: Model, context: Context) -> Engine:
     # On an accelerator, padding costs less than compiling one more batch size for each fold.
     if device.platform != "cpu":
         limits = replace(limits, smallest_bucket=1024, buckets_per_doubling=1)
-    return Engine(model, context, limits=limits)
+    return Engine(model, context, limits=limits, devices=[device])
 
 
 def classify(engine: Engine, cells: np.ndarray, pixels: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gleason_jax.errors import TrainingError, UsageError
-from gleason_jax.inference.devices import COMPILER_OPTIONS
+from gleason_jax.inference.devices import COMPILER_OPTIONS, check_allocated_gpus
 from gleason_jax.networks.network import Network
 from gleason_jax.training.metrics_log import MetricsLog
 
@@ -88,6 +88,7 @@ def run_steps(
     Batches and random keys depend only on the step, and batch norm spans the whole batch, so neither
     a restart nor the number of devices changes the result.
     """
+    check_allocated_gpus()
     if feed.batch_size % jax.device_count():
         raise UsageError(f"A batch of {feed.batch_size} cannot be split over {jax.device_count()} devices.")
     mesh = Mesh(np.array(jax.devices()), ("batch",))

@@ -21,7 +21,7 @@ from gleason_jax.training.data.cases import assign_folds, case_numbers, train_sp
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions
-from gleason_jax.training.finishing import finish_model, score_cells
+from gleason_jax.training.finishing import finish_model, score_cells, with_stain_range
 from gleason_jax.training.held_out import hold_out
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.workspace import Workspace, describe_images
@@ -76,7 +76,7 @@ def train_on_images(
         return None
     model = Model(settings, tuple(member for networks, _ in folds for member in networks.members))
     model = finish_model(model, folds, recipe.composites, recipe.seed, workspace.on_progress)
-    model = with_split_scores(model, unseen_by(start, images))
+    model = with_stain_range(with_split_scores(model, unseen_by(start, images)), training, start)
     save_model(model, workspace.out)
     return model
 

@@ -136,8 +136,12 @@ def test_training_takes_the_architecture_or_starts_from_the_shared_weights(searc
     monkeypatch.setattr(workspace.Workspace, "run_stage", lambda *_: None)
     monkeypatch.setattr(system, "finish_model", lambda model, *_: model)
     shared = safetensors.numpy.load_file(out / "training/supernet/result.safetensors")
-    for name, option in (("new", ("--architecture", out / "architecture.json")), ("warm", ("--from", out / "winner"))):
-        assert run("train", table, "--out", tmp_path / name, "--recipe", "modern", *option).exit_code == 0
+    for name, options in (
+        ("recipe", ("--recipe", out / "recipe.json")),
+        ("architecture", ("--recipe", table.with_name("recipe.json"), "--architecture", out / "architecture.json")),
+        ("warm", ("--recipe", "modern", "--from", out / "winner")),
+    ):
+        assert run("train", table, "--out", tmp_path / name, *options).exit_code == 0
         model = load_model(tmp_path / name)
         assert model.settings.architecture == load_model(out / "winner").settings.architecture
     size = model.settings.architecture.kernels[0]

@@ -48,6 +48,7 @@ class StoredImage:
     is_tissue: np.ndarray
     labels: np.ndarray
     descriptor: np.ndarray
+    fallback_mpp: float | None = None
 
     @property
     def pixels(self) -> np.ndarray:
@@ -113,7 +114,7 @@ class CellStore:
             with replacing(facts_path) as scratch:
                 np.savez(scratch, allow_pickle=False, **facts)
         with np.load(facts_path) as stored:
-            return StoredImage(source, image, pixels_path, **stored)
+            return StoredImage(source, image, pixels_path, **stored, fallback_mpp=self.options.mpp)
 
     def _store_slide(self, source: Source, slide: Slide, path: Path) -> dict[str, np.ndarray]:
         tissue, cell_px = find_tissue(slide), round(CELL_UM / self.mpp)
@@ -123,7 +124,7 @@ class CellStore:
         pixels = np.lib.format.open_memmap(path, "w+", np.uint8, (len(cells), cell_px, cell_px, 3))
         for start in range(0, len(cells), _CELLS_AT_ONCE):
             some = slice(start, start + _CELLS_AT_ONCE)
-            pixels[some] = read_cells(slide, tissue, cells[some], self.mpp, self.stain_target)
+            pixels[some] = read_cells(slide, cells[some], self.mpp, tissue.stain_table(self.stain_target))
         pixels.flush()
         is_tissue = tissue.mask[tuple(cells.T)]
         labels = _as_blocks(self._label_map(source, slide, tissue), LABELS_A_CELL)[tuple(cells.T)]
@@ -168,7 +169,8 @@ def _read_patch(slide: Slide, mpp: float, stain_target: stain.Density | None) ->
         read_squares(slide, mpp, np.zeros((1, 2), int), max(width, height))[:, :height, :width]
     )
     if stain_target:
-        stain.normalize(patch, stain.normalization_table(patch, np.full(3, GLASS), stain_target))
+        glass = np.full(3, GLASS)
+        stain.normalize(patch, stain.normalization_table(stain.mean_density(patch, glass), glass, stain_target))
     return patch[0]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gleason_jax.errors import UsageError
 from gleason_jax.slides.annotations import ANNOTATION_SUFFIXES
-from gleason_jax.slides.formats import PICTURE_SUFFIXES, slides_in
+from gleason_jax.slides.folders import PICTURE_SUFFIXES, slides_in
 from gleason_jax.slides.label_maps import MASK_SCHEMES
 from gleason_jax.slides.labels import is_label_name, resolve_labels
 from gleason_jax.slides.pixel_size import check_fallback

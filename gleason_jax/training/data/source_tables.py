@@ -47,7 +47,7 @@ def row_source(row: Row, image: Path) -> Source:
         mask=row.path("mask") if row.optional("mask") else None,
         mask_scheme=scheme,
         mpp=mpp_in(row),
-        case=next(filter(None, map(row.optional, ("case", "case_id", "patient", "patient_id"))), None),
+        case=row.case,
         site=row.optional("site"),
         split=split,
         grade_group=_grade_group(row),

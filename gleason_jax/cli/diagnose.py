@@ -1,0 +1,101 @@
+"""`gleason-jax inspect` and `gleason-jax doctor`."""
+
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gleason_jax.cli import console
+from gleason_jax.cli.grade import FallbackMpp
+from gleason_jax.errors import SlideError, UsageError
+
+# What each codec is for, by the module that has it.
+_CODECS = {
+    "JPEG": ("simplejpeg", None),
+    "JPEG 2000": ("imagecodecs", "JPEG2K"),
+    "WebP": ("imagecodecs", "WEBP"),
+    "LZW": ("imagecodecs", "LZW"),
+    "Hamamatsu, MIRAX and other vendors": ("openslide", None),
+    "DICOM": ("wsidicom", None),
+}
+
+
+def inspect(
+    slide: Annotated[Path, typer.Argument(help="A slide, or a folder that holds one.")],
+    mpp: FallbackMpp = None,
+    picture: Annotated[Path | None, typer.Option(help="A PNG to write. Default: a new temporary file.")] = None,
+) -> None:
+    """Show a slide's levels, pixel size and tissue, and draw the cells that would be graded."""
+    from gleason_jax.reports.inspection import describe_levels, describe_tissue
+    from gleason_jax.runs.inputs import collect_requests
+    from gleason_jax.runs.readers import Readers
+
+    with console.reporting_errors():
+        request, *others = collect_requests([slide], mpp)
+        if others:
+            raise UsageError(f"{slide} holds {1 + len(others)} slides. Name one.")
+        if picture and picture.exists():
+            raise UsageError(f"{picture} exists. Choose another --picture.")
+        try:
+            for line in Readers().call(describe_levels, request.path.absolute()):
+                console.out.print(console.printable(line))
+            for line in Readers().call(describe_tissue, request.absolute(), picture and picture.absolute()):
+                console.out.print(console.printable(line))
+        except SlideError as error:
+            console.err.print(console.printable(f"This slide would fail: {error}"), style="red")
+            raise typer.Exit(1) from error
+
+
+def doctor() -> None:
+    """Check the devices, the precision and the codecs. Exits with 1 if something that grading needs is wrong."""
+    from gleason_jax.installation import library_versions
+    from gleason_jax.threads import usable_cores
+
+    console.out.print(", ".join(f"{name} {version or 'missing'}" for name, version in library_versions().items()))
+    console.out.print(f"Cores: {usable_cores()}")
+    passed = [_report("Devices", _try_network), *(_report(name, _try_codec, *where) for name, where in _CODECS.items())]
+    raise typer.Exit(0 if all(passed) else 1)
+
+
+def _report(topic: str, check: Callable[..., str], *arguments: object) -> bool:
+    try:
+        console.out.print(console.printable(f"{topic}: {check(*arguments)}"))
+    except Exception as error:  # Finding what is broken, in whatever way, is this command's job.
+        console.out.print(console.printable(f"{topic}: FAILED. {error}"), style="red")
+        return False
+    return True
+
+
+def _try_network() -> str:
+    """Runs the starter model on each device, beside float32."""
+    import numpy as np
+
+    from gleason_jax.inference.engine import Engine
+    from gleason_jax.models.folder import load_model
+
+    model = load_model()
+    engine, exact = Engine(model, "tissue"), Engine(model, "tissue", "float32")
+    (chunk,) = engine.plan(np.ones((2, 2), bool))
+    side_px = model.settings.cell_px
+    pixels = (
+        np.random.default_rng(0)
+        .integers(120, 250, (4, side_px // 4, side_px // 4, 3), np.uint8)
+        .repeat(4, 1)
+        .repeat(4, 2)
+    )
+    expected = exact.probabilities([chunk], [pixels])[0]
+    # The engine takes its devices in turn.
+    error = np.max([np.abs(engine.probabilities([chunk], [pixels])[0] - expected) for _ in engine.devices])
+    if not error < 0.05:
+        raise ValueError(f"In {engine.precision} the starter's probabilities are up to {error:.3f} off float32's.")
+    kinds = f"{len(engine.devices)} × {engine.devices[0].device_kind}"
+    return f"{kinds}; the starter runs in {engine.precision}, within {error:.1g} of float32"
+
+
+def _try_codec(module: str, codec: str | None) -> str:
+    loaded = importlib.import_module(module)
+    if codec and not getattr(loaded, codec).available:
+        raise ValueError(f"{module} was built without it.")
+    return f"available through {module}"

@@ -1,0 +1,1 @@
+"""A whole grading job: who grades the slides, and what is stored."""

@@ -1,0 +1,85 @@
+"""Which files of a folder are slides, and which files make up one slide."""
+
+import functools
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from gleason_jax.errors import UsageError
+
+TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".svs", ".btf", ".tf8", ".tf2", ".qptiff", ".ptif"})
+OPENSLIDE_SUFFIXES = frozenset({".ndpi", ".vms", ".vmu", ".mrxs", ".scn", ".bif", ".czi", ".svslide", ".avs"})
+PICTURE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
+UNSUPPORTED_SUFFIXES = frozenset({".vsi", ".isyntax", ".i2syntax", ".kfb", ".sdpc", ".nd2", ".lif", ".jp2", ".mdsx"})
+# A folder with this file holds our own results, whose overlays are no slides.
+RESULTS_MARKER = "results.jsonl"
+
+_SLIDE_SUFFIXES = TIFF_SUFFIXES | OPENSLIDE_SUFFIXES | UNSUPPORTED_SUFFIXES
+_SERIES_UID_TAG = 0x0020000E
+
+
+def slides_in(folder: Path) -> Iterator[Path]:
+    """Slides in a folder and its subfolders, unsupported ones included, without their parts and sidecar files.
+
+    PNG and JPEG files count only in a folder without slides: beside slides they are previews.
+    """
+    try:
+        entries = _visible(folder)
+    except OSError as error:
+        raise UsageError(f"{folder} cannot be listed: {error.strerror}.") from error
+    files = [path for path in entries if not path.is_dir()]
+    slides = [p for p in files if p.suffix.lower() in _SLIDE_SUFFIXES or (is_dicom(p) and parts_of(p)[0] == p)]
+    yield from slides or (path for path in files if path.suffix.lower() in PICTURE_SUFFIXES)
+    skipped = {path.with_suffix("") for path in slides if path.suffix.lower() == ".mrxs"}
+    for path in entries:
+        is_loop = path.is_symlink() and folder.resolve().is_relative_to(path.resolve())
+        if path.is_dir() and path not in skipped and not is_loop and not (path / RESULTS_MARKER).exists():
+            yield from slides_in(path)
+
+
+def parts_of(slide: Path) -> list[Path]:
+    """All files that hold a slide's pixels. The first stands for the slide."""
+    suffix = slide.suffix.lower()
+    try:
+        if suffix == ".mrxs":
+            return [slide, *_visible(slide.with_suffix(""))]
+        if suffix in (".vms", ".vmu"):
+            return [slide, *(path for path in _visible(slide.parent) if path.name.startswith(slide.stem))]
+        if is_dicom(slide):
+            names = _dicom_series(slide.parent.absolute(), slide.parent.stat().st_mtime_ns).get(slide.name)
+            return [slide.with_name(name) for name in names or [slide.name]]
+    except OSError:
+        pass
+    return [slide]
+
+
+def is_dicom(path: Path) -> bool:
+    """Archives often name these by a number or a UID alone."""
+    if path.suffix.lower() in (".dcm", ".dicom"):
+        return True
+    if path.suffix.strip(".0123456789") or path.name == "DICOMDIR" or not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+@functools.lru_cache(maxsize=16)
+def _dicom_series(folder: Path, _changed_ns: int) -> dict[str, list[str]]:
+    """For each DICOM file's name, the names in its series. A file that cannot be read stands alone, and so fails."""
+    from pydicom.filereader import read_partial
+
+    by_series = defaultdict(list)
+    for path in _visible(folder):
+        if path.is_file() and is_dicom(path):
+            try:
+                with path.open("rb") as file:
+                    series = str(read_partial(file, lambda tag, *_: tag > _SERIES_UID_TAG).SeriesInstanceUID)
+            except Exception:  # A parser can fail in any way on a broken header.
+                series = f"/{path.name}"
+            by_series[series].append(path.name)
+    return {name: names for names in by_series.values() for name in names}
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
