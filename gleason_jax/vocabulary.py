@@ -11,7 +11,8 @@ NON_TUMOR, GP3, GP4, GP5 = range(4)
 GRADES = ("non-tumor", "GG1", "GG2", "GG3", "GG4-5")
 
 Context = Literal["tissue", "window"]
-Precision = Literal["float32", "bfloat16"]
+TrainingPrecision = Literal["float32", "bfloat16"]
+Precision = Literal["float32", "bfloat16", "int16"]
 Status = Literal["graded", "no_tissue", "other_stain", "failed"]
 
 NOT_A_DEVICE = "Research software, not a medical device."

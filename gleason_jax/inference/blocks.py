@@ -31,7 +31,7 @@ Stage = Callable[[Operations, object], object]
 
 # The stem and the entry modules have the largest activations and the thinnest frames, so
 # recomputing their frames costs less than storing every layer. Later layers are a stage each.
-_ENTRY_STAGES = (slice(0, 2), slice(2, 3), slice(3, 4))
+ENTRY_STAGES = (slice(0, 2), slice(2, 3), slice(3, 4))
 
 
 def neighbor_radius(architecture: Architecture, block_px: int) -> int:
@@ -57,9 +57,9 @@ def block_logits(
     """
     operations = _StagedOperations(weights, neighbors, count, group_px)
     x = pixels
-    for part in _ENTRY_STAGES:
+    for part in ENTRY_STAGES:
         x = operations.stage(x, functools.partial(_run_modules, architecture.modules[part]))
-    return forward(operations, architecture.modules[_ENTRY_STAGES[-1].stop :], x)
+    return forward(operations, architecture.modules[ENTRY_STAGES[-1].stop :], x)
 
 
 def _run_modules(modules: tuple[Module, ...], operations: Operations, x: object) -> object:

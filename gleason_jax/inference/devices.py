@@ -9,7 +9,8 @@ from pathlib import Path
 import jax
 
 from gleason_jax.errors import UsageError
-from gleason_jax.vocabulary import Precision
+from gleason_jax.threads import usable_cores
+from gleason_jax.vocabulary import Precision, TrainingPrecision
 
 # Tuning Triton's matrix products for every layer's shape takes most of a GPU's compile time; cuBLAS needs none.
 COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
@@ -54,13 +55,22 @@ def check_allocated_gpus() -> None:
 def device_limits(device: jax.Device) -> Limits:
     if device.platform == "cpu":
         # Groups stay in cache, and padded groups are skipped, so few buckets are needed.
-        return Limits(1_900_000_000, 1024, 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4)
+        return Limits(
+            1_900_000_000, 2048 * usable_cores(), 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4
+        )
     memory = (device.memory_stats() or {}).get("bytes_limit", 8_000_000_000)
     return Limits(memory // 3, None, 2048, buckets_per_doubling=8, smallest_bucket=128, windows_at_once=64)
 
 
 def fastest_precision(device: jax.Device) -> Precision:
-    """bfloat16 where the hardware has it and XLA uses that. Decided by rule, so that runs repeat."""
+    """For grading. Decided by rule, so that runs repeat."""
+    if device.platform == "cpu":
+        return "int16" if "avx2" in _cpu_features() else "float32"
+    return training_precision(device)
+
+
+def training_precision(device: jax.Device) -> TrainingPrecision:
+    """bfloat16 where the hardware has it and XLA uses that."""
     if device.platform == "cpu":
         is_native = "avx512_bf16" in _cpu_features() and jax.__version_info__ >= (0, 12)
     else:

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ import numpy as np
 from scipy.special import softmax
 
 import gleason_kernels
+from gleason_jax.errors import UsageError
 from gleason_jax.inference.blocks import block_logits, neighbor_radius
 from gleason_jax.inference.devices import (
     COMPILER_OPTIONS,
@@ -73,6 +75,9 @@ class Engine:
         self.compile_seconds = 0.0
         self._architecture = model.settings.architecture
         self._cell_px = model.settings.cell_px
+        self._is_fused = self.devices[0].platform == "cpu" and self.precision != "bfloat16"
+        if self.precision == "int16" and not self._is_fused:
+            raise UsageError("The precision int16 is for CPUs. A GPU takes bfloat16 or float32.")
         # On an accelerator a second batch is copied over while the first is computed.
         turns = [_Replica(device) for device in self.devices] * (1 if self.devices[0].platform == "cpu" else 2)
         self.calls_at_once = len(turns)
@@ -146,14 +151,27 @@ class Engine:
                 replica.members = [self._on_device(weights, replica.device) for weights in self.model.members]
             if len(pixels) not in replica.compiled:
                 started = time.perf_counter()
-                replica.compiled[len(pixels)] = block_logits.lower(
-                    replica.members[0], *inputs, architecture=self._architecture, group_px=self.limits.group_px
-                ).compile(COMPILER_OPTIONS)
+                replica.compiled[len(pixels)] = (
+                    self._network()
+                    .lower(replica.members[0], *inputs, architecture=self._architecture, group_px=self.limits.group_px)
+                    .compile(COMPILER_OPTIONS)
+                )
                 self.compile_seconds += time.perf_counter() - started
             launched = [replica.compiled[len(pixels)](member, *inputs) for member in replica.members]
         return np.stack(jax.device_get(launched))
 
-    def _on_device(self, weights: Weights, device: jax.Device) -> dict[str, dict[str, jax.Array]]:
+    def _network(self) -> Any:
+        if self._is_fused:
+            from gleason_jax.inference import cpu_blocks
+
+            return cpu_blocks.block_logits
+        return block_logits
+
+    def _on_device(self, weights: Weights, device: jax.Device) -> Any:
+        if self._is_fused:
+            from gleason_jax.inference.cpu_blocks import pack_weights
+
+            return jax.device_put(pack_weights(self._architecture, weights, self.precision == "int16"), device)
         folded = fold_batch_norm(self._architecture, weights)
         for layer in self._architecture.layers:
             # A product's result has its bias's type. A CPU is fast only with a float32 result; a GPU adds a
@@ -166,7 +184,7 @@ class Engine:
     def _capacity(self) -> int:
         """The largest power of two of cells whose activations fit the memory limit."""
         first_entry = self._architecture.modules[1].layers[-1]
-        stored = (self._cell_px // 4) ** 2 * first_entry.outputs * jnp.dtype(self.precision).itemsize
+        stored = (self._cell_px // 4) ** 2 * first_entry.outputs * (2 if self.precision == "bfloat16" else 4)
         # Measured peaks, in multiples of what the first stage stores.
         cell_bytes = stored * (1.6 if self.limits.group_px else 11) + 3 * self._cell_px**2
         return min(_MAX_CHUNK_CELLS, 1 << max(0, int(self.limits.memory_bytes / cell_bytes).bit_length() - 1))

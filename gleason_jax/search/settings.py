@@ -7,7 +7,7 @@ from pydantic import Field, NonPositiveFloat, PositiveFloat, PositiveInt
 from gleason_jax.networks.architecture import MAX_WIDTH
 from gleason_jax.training.presets import PAPER as PAPER_TRAINING
 from gleason_jax.training.recipe import Augmentation, CosineRmsProp, Reading, Sampling, Settings, Share, Stage
-from gleason_jax.vocabulary import Precision
+from gleason_jax.vocabulary import TrainingPrecision
 
 NO_AUGMENTATION = Augmentation(saturation=0, brightness=0, contrast=0, hue=0, stain=0, sharpness=0)
 
@@ -40,7 +40,7 @@ class SearchSettings(Reading):
     generated_task: Literal["wide", "local"] = "wide"
     # Above 0, that many random architectures share the steps, in place of the controller.
     random_candidates: int = Field(default=0, ge=0)
-    precision: Precision | None = None
+    precision: TrainingPrecision | None = None
     seed: int = Field(default=0, ge=0, lt=2**20)
 
 

@@ -22,7 +22,7 @@ from gleason_jax.models.model import PixelSize
 from gleason_jax.networks.architecture import Architecture
 from gleason_jax.networks.resnet import IMAGENET_RESNET18
 from gleason_jax.stain import TYPICAL_HE, Density
-from gleason_jax.vocabulary import Precision
+from gleason_jax.vocabulary import TrainingPrecision
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -154,7 +154,7 @@ class Recipe(Reading):
     # Composite slides for the second stage. `None` makes some only if a grade has under ten real slides.
     composites: int | None = Field(default=None, ge=0)
     # Default: bfloat16 where the device has it. Weights and optimizer stay in float32.
-    precision: Precision | None = None
+    precision: TrainingPrecision | None = None
     seed: int = Field(default=0, ge=0, lt=2**20)
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from gleason_jax import __version__
 from gleason_jax.errors import UsageError
-from gleason_jax.inference.devices import fastest_precision
+from gleason_jax.inference.devices import training_precision
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.resnet import ResNet18, load_torch_weights
@@ -25,7 +25,7 @@ from gleason_jax.training.finishing import finish_model, score_cells, with_stain
 from gleason_jax.training.held_out import hold_out
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.workspace import Workspace, describe_images
-from gleason_jax.vocabulary import CLASSES, Precision
+from gleason_jax.vocabulary import CLASSES, TrainingPrecision
 
 PRETRAINING = "pretraining"
 
@@ -125,8 +125,8 @@ def _seed(recipe: Recipe, stage_name: str) -> int:
     return zlib.crc32(f"{recipe.seed}/{stage_name}".encode()) >> 1
 
 
-def compute_type(precision: Precision | None) -> jnp.dtype:
-    return jnp.dtype(precision or fastest_precision(jax.local_devices()[0]))
+def compute_type(precision: TrainingPrecision | None) -> jnp.dtype:
+    return jnp.dtype(precision or training_precision(jax.local_devices()[0]))
 
 
 def inherit(recipe: Recipe, model: Model) -> Recipe:

@@ -16,12 +16,14 @@ _BAND_BYTES = 128 * 1024
 
 
 @inlined
-def _convolve_row(source: int, row_bytes: int, pixel: int, taps: int, size: int, target: int, width: int) -> None:
+def _convolve_row(
+    ring: int, top: int, row_bytes: int, pixel: int, taps: int, size: int, target: int, width: int
+) -> None:
     for left in range(0, width, RUN):
         for channel in range(0, pixel, VECTOR_BYTES):
             first = second = third = fourth = zeros()
             for row in range(size):
-                start = source + row * row_bytes + left * pixel + channel
+                start = ring + (top + row - (size if top + row >= size else 0)) * row_bytes + left * pixel + channel
                 a, b, c = load(start), load(start + pixel), load(start + 2 * pixel)
                 for column in range(size):
                     d, tap = load(start + (column + 3) * pixel), load(taps + (row * size + column) * pixel + channel)
@@ -34,12 +36,17 @@ def _convolve_row(source: int, row_bytes: int, pixel: int, taps: int, size: int,
 
 
 @routine
-def convolve_row(source: int, row_bytes: int, pixel: int, taps: int, size: int, target: int, width: int) -> None:
-    """One unpadded output row. `pixel` is in bytes, and up to `RUN - 1` pixels past a source row are read."""
+def convolve_row(
+    ring: int, top: int, row_bytes: int, pixel: int, taps: int, size: int, target: int, width: int
+) -> None:
+    """One unpadded output row, from a ring of `size` rows that starts at `top`.
+
+    `pixel` is in bytes, and up to `RUN - 1` pixels past a source row are read.
+    """
     if size == 3:
-        _convolve_row(source, row_bytes, pixel, taps, 3, target, width)
+        _convolve_row(ring, top, row_bytes, pixel, taps, 3, target, width)
     else:
-        _convolve_row(source, row_bytes, pixel, taps, size, target, width)
+        _convolve_row(ring, top, row_bytes, pixel, taps, size, target, width)
 
 
 @routine
@@ -68,7 +75,7 @@ def _convolve(frame: int, item: int, scratch: int) -> None:
     top, rows, row_bytes = _frame_band(frame, item, scratch, size)
     for row in range(rows):
         convolve_row(
-            scratch + row * row_bytes, row_bytes, pixel, taps, size, target + (top + row) * width * pixel, width
+            scratch + row * row_bytes, 0, row_bytes, pixel, taps, size, target + (top + row) * width * pixel, width
         )
 
 

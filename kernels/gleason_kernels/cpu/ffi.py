@@ -6,15 +6,16 @@ The offsets are those of XLA's stable C interface, `xla/ffi/api/c_api.h`, in 64-
 
 import ctypes
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import llvmlite.binding
-import numba
 import numpy as np
 
 from gleason_kernels.cpu.pointers import (
+    c_function,
     call,
     calloc,
     fetch_and_add,
@@ -43,6 +44,7 @@ _JOB_WORDS = _REQUEST + 5
 _CACHE_LINE = 64
 
 # Programs name a task by its place here. Its address would differ from run to run, and defeat XLA's cache.
+_compiling = threading.Lock()
 _tasks = np.zeros(16, np.int64)
 llvmlite.binding.add_symbol("gleason_kernels_tasks", _tasks.ctypes.data)
 
@@ -94,7 +96,7 @@ def _release(job: int) -> None:
         free(job)
 
 
-@numba.cfunc("void(int64)", cache=True)
+@functools.partial(c_function, "void(int64)")
 def _help(job: int) -> None:
     _work(job)
     _release(job)
@@ -117,7 +119,7 @@ def _ask(frame: int, function: int, job: int, first: int, second: int) -> bool:
     return error == 0
 
 
-@numba.cfunc("int64(int64)", cache=True)
+@functools.partial(c_function, "int64(int64)")
 def _handle(frame: int) -> int:
     extension = int64s(frame)[_EXTENSION]
     if extension and int32s(extension)[2] == _METADATA_EXTENSION:
@@ -147,17 +149,18 @@ class Task:
 
     def __init__(self, function: Callable[[int, int, int], None]) -> None:
         self._function = function
+        self._compiled: Any = None
 
-    @functools.cached_property
     def _number(self) -> int:
-        self._compiled = numba.cfunc("void(int64, int64, int64)", cache=True, error_model="numpy")(self._function)
-        number = np.count_nonzero(_tasks)
-        _tasks[number] = self._compiled.address or 0
-        return int(number)
+        with _compiling:
+            if self._compiled is None:
+                self._compiled = c_function("void(int64, int64, int64)", self._function)
+                _tasks[np.count_nonzero(_tasks)] = self._compiled.address
+        return _tasks.tolist().index(self._compiled.address)
 
     def __call__(
         self, results: Any, *operands: jax.Array, items: int, scratch_bytes: int = 0, settings: Sequence[int] = ()
     ) -> Any:
         """`results` is a shape with its type, or a sequence of them."""
-        attribute = np.array([self._number, items, scratch_bytes, *settings], np.int64)
+        attribute = np.array([self._number(), items, scratch_bytes, *settings], np.int64)
         return jax.ffi.ffi_call(_TARGET, results)(*operands, settings=attribute)

@@ -1,6 +1,8 @@
 """What Numba lacks for talking to C: addresses, atomic counters and calls through pointers."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -15,7 +17,18 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cpython_w
 routine: Callable[..., Any] = numba.njit(**_OPTIONS)
 inlined: Callable[..., Any] = numba.njit(**_OPTIONS, forceinline=True)
 
+_SOURCES_HASH = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _WORD = ir.IntType(64)
+
+
+def c_function(signature: str, function: Any) -> Any:
+    """Compiles a function for C to call, or loads it from Numba's cache."""
+    # Numba notices changes only in the function's own file, and names its cache after this.
+    function.__qualname__ += f"_{_SOURCES_HASH}"
+    try:
+        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
+    except RuntimeError:  # Neither the package's folder nor the user's can be written to.
+        return numba.cfunc(signature, error_model="numpy")(function)
 
 
 def _from_c(name: str, arguments: int) -> Any:

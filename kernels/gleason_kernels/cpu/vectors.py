@@ -76,3 +76,52 @@ def multiply_add(_typing: Any, a: Vector, b: Vector, c: Vector) -> Any:
         return llvm_call(builder, f"llvm.fmuladd.{a.suffix}", a.machine_type, *values)
 
     return operation(a(a, a, a), emit)
+
+
+@intrinsic
+def multiply(_typing: Any, a: Vector, b: Vector) -> Any:
+    return operation(a(a, a), ir.IRBuilder.fmul)
+
+
+@intrinsic
+def add(_typing: Any, a: Vector, b: Vector) -> Any:
+    return operation(a(a, a), ir.IRBuilder.fadd)
+
+
+@intrinsic
+def at_least(_typing: Any, a: Vector, floor: Vector) -> Any:
+    """The larger of each pair. A NaN in `a` stays."""
+    return operation(a(a, a), lambda builder, x, y: builder.select(builder.fcmp_ordered(">", y, x), y, x))
+
+
+def repeated(builder: ir.IRBuilder, value: ir.Value, lanes: int) -> ir.Value:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
+@intrinsic
+def splat(_typing: Any, value: Any) -> Any:
+    return operation(FLOATS(types.float32), lambda builder, number: repeated(builder, number, LANES))
+
+
+@intrinsic
+def total(_typing: Any, vector: Vector) -> Any:
+    def emit(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
+        for step in (4, 2, 1):
+            swapped = ir.VectorType(ir.IntType(32), LANES)([lane ^ step for lane in range(LANES)])
+            values = builder.fadd(values, builder.shuffle_vector(values, values, swapped))
+        return builder.extract_element(values, ir.IntType(32)(0))
+
+    return operation(types.float32(FLOATS), emit)
+
+
+@intrinsic
+def rounded_to_int16(_typing: Any, vector: Vector) -> Any:
+    halves = Vector("i16", LANES)
+
+    def emit(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
+        # Adding 1.5 × 2^23 leaves the nearest integer in a float's low bits.
+        shifted = builder.fadd(values, FLOATS.machine_type([1.5 * 2**23] * LANES))
+        return builder.trunc(builder.bitcast(shifted, Vector("i32", LANES).machine_type), halves.machine_type)
+
+    return operation(halves(FLOATS), emit)

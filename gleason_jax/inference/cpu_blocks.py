@@ -1,0 +1,132 @@
+"""The block network on a CPU, where each layer is one call of a fused kernel.
+
+Values are lazy. That lets a sum be folded into the layer before it, and lets each layer of an entry stage
+ask the one before it for just the frame that it needs.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import jax
+from jax import lax
+
+from gleason_jax.inference.blocks import ENTRY_STAGES
+from gleason_jax.networks.architecture import Architecture, Layer, Module
+from gleason_jax.networks.forward import POOL_PADDING, forward, padding
+from gleason_jax.networks.weights import Weights, fold_batch_norm
+from gleason_kernels.cpu.fused import Blocks, PackedLayer, Window, fused_layer, pack_layer, unwritten
+
+Margins = tuple[int, int]
+Addend = Callable[[], jax.Array] | None
+PackedWeights = Mapping[str, PackedLayer]
+
+
+def pack_weights(architecture: Architecture, weights: Weights, integers: bool) -> PackedWeights:
+    return {
+        name: pack_layer(arrays["kernel"], arrays["bias"], arrays.get("depthwise"), integers)
+        for name, arrays in fold_batch_norm(architecture, weights).items()
+    }
+
+
+@functools.partial(jax.jit, static_argnames=("architecture", "group_px"))
+def block_logits(
+    weights: PackedWeights,
+    pixels: jax.Array,
+    neighbors: jax.Array,
+    count: jax.Array,
+    *,
+    architecture: Architecture,
+    group_px: int,
+) -> jax.Array:
+    """As `blocks.block_logits`."""
+    x = pixels
+    for part in ENTRY_STAGES:
+        x = _in_groups(weights, architecture.modules[part], x, neighbors, count, group_px)
+    operations = _FusedOperations(weights, neighbors, count, is_framed=False)
+    return forward(operations, architecture.modules[ENTRY_STAGES[-1].stop :], _stored(x)).blocks((0, 0)).values
+
+
+def _in_groups(
+    weights: PackedWeights,
+    modules: tuple[Module, ...],
+    x: jax.Array,
+    neighbors: jax.Array,
+    count: jax.Array,
+    group_px: int,
+) -> jax.Array:
+    blocks, size = x.shape[:2]
+    group = max(d for d in range(1, blocks + 1) if blocks % d == 0 and (d == 1 or d * size**2 <= group_px))
+
+    def run(index: jax.Array) -> jax.Array:
+        table = lax.dynamic_slice_in_dim(neighbors, index * group, group)
+        operations = _FusedOperations(weights, table, count - index * group, is_framed=True)
+        return forward(operations, modules, _stored(x)).blocks((0, 0)).values
+
+    def run_group(index: jax.Array, output: jax.Array) -> jax.Array:
+        return lax.dynamic_update_slice_in_dim(output, run(index), index * group, 0)
+
+    output = unwritten((blocks, *jax.eval_shape(run, count).shape[1:]), after=x)
+    return lax.fori_loop(0, -(-count // group), run_group, output)
+
+
+@dataclass
+class _Lazy:
+    size: int
+    # Takes the margins that are wanted, and something to add or `None`.
+    compute: Callable[[Margins, Addend], Blocks]
+    made: Blocks | None = None
+
+    def blocks(self, margins: Margins) -> Blocks:
+        """A module's layers ask before its shortcut does, and for the wider frame."""
+        self.made = self.made or self.compute(margins, None)
+        return self.made
+
+
+def _stored(values: jax.Array) -> _Lazy:
+    return _Lazy(values.shape[1], lambda *_: Blocks(values, values.shape[1]))
+
+
+@dataclass(frozen=True)
+class _FusedOperations:
+    weights: PackedWeights
+    neighbors: jax.Array
+    count: jax.Array
+    # Whether only some blocks are computed, so that each must carry its own surroundings.
+    is_framed: bool
+
+    def layer(self, x: _Lazy, layer: Layer) -> _Lazy:
+        relu, pads = (layer.relu_before, layer.relu_after), padding(layer.kernel, layer.stride)
+        return self._slide(
+            x, Window(layer.kernel, layer.stride, pads[0]), self.weights[layer.name], layer.outputs, relu
+        )
+
+    def pool(self, x: _Lazy) -> _Lazy:
+        return self._slide(x, Window(3, 2, POOL_PADDING[0]), None, None, (False, False))
+
+    def add(self, x: _Lazy, y: _Lazy) -> _Lazy:
+        return _Lazy(x.size, lambda margins, _: x.compute(margins, lambda: y.blocks(margins).values))
+
+    def _slide(
+        self, x: _Lazy, window: Window, layer: PackedLayer | None, outputs: int | None, relu: tuple[bool, bool]
+    ) -> _Lazy:
+        size = x.size // window.stride
+
+        def compute(margins: Margins, addend: Addend) -> Blocks:
+            before, after = margins if self.is_framed else (0, 0)
+            pads = padding(window.size, window.stride)
+            source = x.blocks((before * window.stride + pads[0], after * window.stride + pads[1]))
+            values = fused_layer(
+                source,
+                self.neighbors,
+                self.count,
+                window,
+                (before, after),
+                layer,
+                outputs,
+                relu,
+                addend() if addend else None,
+            )
+            return Blocks(values, size, before if self.is_framed else None)
+
+        return _Lazy(size, compute)
