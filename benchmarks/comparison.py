@@ -24,7 +24,7 @@ from gleason_kernels.reference import with_border
 _SAME_PIXELS = {"float32": 1e-3, "bfloat16": 0.03, "float16": 0.03}
 # From the file, the peer also rounds each window's corner and resamples with another filter, and a
 # random network is sensitive to sharpness. So its pixels are held to ours too, in levels of 255.
-_FROM_FILE = 0.15
+FROM_FILE = 0.15
 _MEAN_PIXEL_ERROR = 6
 _CHECKED_CELLS = 8
 
@@ -70,7 +70,7 @@ def check_peer(peer: Peer, reference: Reference, mpp: float) -> dict[str, float]
     }
     limits = {
         "same_pixels": _SAME_PIXELS[peer.precision],
-        "from_file": _FROM_FILE,
+        "from_file": FROM_FILE,
         "mean_pixel_error": _MEAN_PIXEL_ERROR,
     }
     if not all(found[name] <= limit for name, limit in limits.items()):

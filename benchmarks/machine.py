@@ -1,5 +1,6 @@
 """The hardware and versions that a figure belongs to."""
 
+import json
 import platform
 import re
 import resource
@@ -8,10 +9,11 @@ from importlib import metadata
 from pathlib import Path
 
 import jax
+import psutil
 
 from gleason_jax.threads import usable_cores
 
-_PACKAGES = ("jax", "flax", "onnxruntime", "openvino", "openslide-bin", "torch")
+_PACKAGES = ("jax", "flax", "onnxruntime", "openvino", "openslide-bin", "numba", "torch", "wsinfer")
 
 
 def describe_machine() -> dict[str, object]:
@@ -28,5 +30,10 @@ def describe_machine() -> dict[str, object]:
 
 
 def peak_memory_gb() -> float:
-    """The most that this process has held so far."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
+    """The most that this process has held so far, and what its readers hold now."""
+    own = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return (own + sum(reader.memory_info().rss for reader in psutil.Process().children())) / 1e9
+
+
+def show(result: dict) -> None:
+    print(json.dumps({"machine": describe_machine(), **result}, indent=2), flush=True)

@@ -1,4 +1,4 @@
-"""A member network as an ONNX graph for one window, with batch norm folded, for the peers."""
+"""A member network as an ONNX graph with batch norm folded, for the peers."""
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
@@ -13,15 +13,31 @@ from gleason_jax.vocabulary import WINDOW_CELLS
 def window_graph(settings: ModelSettings, weights: Weights, batch: int) -> bytes:
     """From uint8 `pixels` `[batch, window, window, 3]` to the central cell's `logits` `[batch, classes]`."""
     window_px = WINDOW_CELLS * settings.cell_px
-    graph = _GraphOperations(fold_batch_norm(settings.architecture, weights), window_px)
-    x = graph.node("Cast", graph.node("Transpose", "pixels", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
-    x = graph.node("Mul", graph.node("Sub", np.float32(WHITE), x), np.float32(INPUT_SCALE))
-    x = forward(graph, settings.architecture.modules, x)
+    graph, x = _network(settings, weights, window_px)
     first, last = ((window_px + side * settings.cell_px) // 2 // STRIDE for side in (-1, 1))
     x = graph.node("Slice", x, np.array([first] * 2), np.array([last] * 2), np.array([2, 3]))
     graph.nodes.append(helper.make_node("ReduceMean", [x], ["logits"], axes=[2, 3], keepdims=0))
-    inputs = [helper.make_tensor_value_info("pixels", TensorProto.UINT8, (batch, window_px, window_px, 3))]
-    outputs = [helper.make_tensor_value_info("logits", TensorProto.FLOAT, (batch, len(settings.classes)))]
+    return _serialized(graph, (batch, window_px, window_px, 3), (batch, len(settings.classes)))
+
+
+def dense_graph(settings: ModelSettings, weights: Weights, cells: int) -> bytes:
+    """From a square of `cells` × `cells`, as a batch of one, to `logits` `[1, classes, cells, cells]`."""
+    side_px, pooled = cells * settings.cell_px, [settings.cell_px // STRIDE] * 2
+    graph, x = _network(settings, weights, side_px)
+    graph.nodes.append(helper.make_node("AveragePool", [x], ["logits"], kernel_shape=pooled, strides=pooled))
+    return _serialized(graph, (1, side_px, side_px, 3), (1, len(settings.classes), cells, cells))
+
+
+def _network(settings: ModelSettings, weights: Weights, side_px: int) -> tuple["_GraphOperations", str]:
+    graph = _GraphOperations(fold_batch_norm(settings.architecture, weights), side_px)
+    x = graph.node("Cast", graph.node("Transpose", "pixels", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
+    x = graph.node("Mul", graph.node("Sub", np.float32(WHITE), x), np.float32(INPUT_SCALE))
+    return graph, forward(graph, settings.architecture.modules, x)
+
+
+def _serialized(graph: "_GraphOperations", pixels: tuple[int, ...], logits: tuple[int, ...]) -> bytes:
+    inputs = [helper.make_tensor_value_info("pixels", TensorProto.UINT8, pixels)]
+    outputs = [helper.make_tensor_value_info("logits", TensorProto.FLOAT, logits)]
     built = helper.make_graph(graph.nodes, "xception", inputs, outputs, graph.constants)
     return helper.make_model(built, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
 

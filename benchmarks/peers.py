@@ -47,7 +47,7 @@ class Peer:
 
 def candidate_peers(model: Model) -> Iterator[Peer]:
     """Each runtime with all cores on one call, on a batch, and with a call on each core."""
-    for runtime in (_onnx_runtime, _openvino):
+    for runtime in (onnx_runtime_peer, openvino_peer):
         for batch, streams in dict.fromkeys([(1, 1), (4, 1), (1, usable_cores())]):
             graphs = [window_graph(model.settings, weights, batch) for weights in model.members]
             yield runtime(graphs, batch, streams)
@@ -70,7 +70,7 @@ def read_windows(path: Path, slide_mpp: tuple[float, float], cells: np.ndarray, 
         yield from map_ahead(read, cells, usable_cores())
 
 
-def _onnx_runtime(graphs: list[bytes], batch: int, streams: int) -> Peer:
+def onnx_runtime_peer(graphs: list[bytes], batch: int, streams: int) -> Peer:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -87,14 +87,19 @@ def _onnx_runtime(graphs: list[bytes], batch: int, streams: int) -> Peer:
     return Peer("ONNX Runtime", "float32", batch, streams, list(map(load, graphs)))
 
 
-def _openvino(graphs: list[bytes], batch: int, streams: int) -> Peer:
+def openvino_peer(graphs: list[bytes], batch: int, streams: int, in_float32: bool = False) -> Peer:
     # When its telemetry package cannot be imported, OpenVINO uses a stand-in that sends nothing.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino
 
     core = openvino.Core()
     # OpenVINO takes bfloat16 by itself where the processor has it.
-    config = {"NUM_STREAMS": streams, "INFERENCE_NUM_THREADS": usable_cores(), "ENABLE_HYPER_THREADING": True}
+    config: dict[str, object] = {
+        "NUM_STREAMS": streams,
+        "INFERENCE_NUM_THREADS": usable_cores(),
+        "ENABLE_HYPER_THREADING": True,
+    }
+    config |= {"INFERENCE_PRECISION_HINT": "f32"} if in_float32 else {}
     compiled = [core.compile_model(core.read_model(graph), "CPU", config) for graph in graphs]
     precision = compiled[0].get_property("INFERENCE_PRECISION_HINT").get_type_name()
 

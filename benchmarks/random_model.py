@@ -1,14 +1,22 @@
 """Random weights that behave like trained ones: activations keep their scale, and cells differ."""
 
+from pathlib import Path
+
 import jax
 import numpy as np
 from flax import nnx
 
+from gleason_jax.errors import UsageError
 from gleason_jax.grading.features import FEATURE_COUNT
 from gleason_jax.grading.svm import fit_svm
+from gleason_jax.models.folder import save_model
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.architecture import Architecture
 from gleason_jax.networks.xception import Xception
+from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.reading import read_squares
+from gleason_jax.slides.tissue import find_tissue
 from gleason_jax.vocabulary import GRADES
 
 
@@ -27,6 +35,18 @@ def random_model(architecture: Architecture, mpp: float, pixels: np.ndarray, mem
     features = np.random.default_rng(0).random((500, FEATURE_COUNT))
     svm = fit_svm(features, (features[:, 0] * len(GRADES)).astype(int))
     return Model(ModelSettings(name="random", architecture=architecture, mpp=mpp, trained=False), weights, svm)
+
+
+def save_random_model(folder: Path, architecture: Architecture, members: int, request: SlideRequest) -> None:
+    """At 1 µm/px, calibrated on the slide. Call it in a process of its own, which it keeps off any accelerator."""
+    # Calibration is small, and compiling it for an accelerator takes longer than running it here.
+    jax.config.update("jax_platforms", "cpu")
+    with open_slide(request.path, request.fallback_mpp, request.mpp) as slide:
+        cells = find_tissue(slide).cells
+        if not len(cells):
+            raise UsageError(f"{request.path} has no tissue.")
+        pixels = read_squares(slide, 1, np.random.default_rng(0).choice(cells, 4)[:, ::-1] * 128 - 192, 512)
+    save_model(random_model(architecture, 1, pixels, members), folder)
 
 
 def _network(architecture: Architecture, seed: int) -> Xception:

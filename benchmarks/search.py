@@ -8,7 +8,6 @@ Each prints JSON, and takes a few minutes on two cores.
 """
 
 import functools
-import json
 import tempfile
 import time
 from collections.abc import Callable
@@ -20,7 +19,7 @@ import numpy as np
 import typer
 from flax import nnx
 
-from benchmarks.machine import describe_machine
+from benchmarks.machine import show
 from benchmarks.timing import compilations_of, medians_in_turns
 from gleason_jax.inference.devices import COMPILER_OPTIONS, enable_compilation_cache
 from gleason_jax.memory import keep_freed_memory
@@ -80,7 +79,7 @@ def step(
             seconds = medians_in_turns(steps, repeats)
         ratio = seconds["search_seconds"] / seconds["stand_alone_seconds"]
         rows.append({"kernels": architecture.kernels, **seconds, "ratio": ratio, "compilations": len(compiled)})
-    _show({"preset": preset, "rematerialize": rematerialize, "steps": rows})
+    show({"preset": preset, "rematerialize": rematerialize, "steps": rows})
 
 
 @app.command()
@@ -93,9 +92,7 @@ def context(seeds: int = 3) -> None:
             with tempfile.TemporaryDirectory() as scratch:
                 outcome = run.find_architecture(generated_data(settings), Workspace(Path(scratch)), settings)
             found.append(receptive_field_px(outcome.winner))
-    _show(
-        {"receptive_field_px": fields, "wider_on_every_seed": bool(np.greater(fields["wide"], fields["local"]).all())}
-    )
+    show({"receptive_field_px": fields, "wider_on_every_seed": bool(np.greater(fields["wide"], fields["local"]).all())})
 
 
 @app.command()
@@ -110,7 +107,7 @@ def target(slides_per_hour: list[float], width: float = 0.125, members: int = 3,
         speeds = {name: value for name, value in report.items() if name.endswith("slides_per_hour")}
         miss, seconds = report["slides_per_hour"] / asked - 1, time.perf_counter() - started
         rows.append({"kernels": list(report["kernels"].values()), **speeds, "miss": miss, "seconds": seconds})
-    _show({"width": width, "members": members, "targets": rows})
+    show({"width": width, "members": members, "targets": rows})
 
 
 def _synthetic_batch(settings: SearchSettings) -> Sheet:
@@ -140,10 +137,6 @@ def _stand_alone_step(network: Xception, sheets: Sheet, settings: SearchSettings
         tuning_loss(state, sheets).block_until_ready()
 
     return run_step
-
-
-def _show(result: dict) -> None:
-    print(json.dumps({"machine": describe_machine(), **result}, indent=2))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""The same Xception on each library's stock layers, as peers for the training benchmark."""
+"""The same Xception on Flax's stock layers, as a peer for the training benchmark."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 from flax import nnx
 
 from gleason_jax.networks.architecture import Architecture, Layer
-from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward, padding
+from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward
 from gleason_jax.networks.network import Network
 from gleason_jax.networks.weights import NORM_EPSILON, Weights
 
@@ -64,59 +63,3 @@ class StockXception(Network, LayerSteps[jax.Array]):
 
     def add(self, x: jax.Array, y: jax.Array) -> jax.Array:
         return x + y
-
-
-def torch_step(
-    architecture: Architecture, weights: Weights, pixels: np.ndarray, labels: np.ndarray
-) -> Callable[[], float]:
-    """One AdamW step of eager PyTorch on the CPU, in float32 and channels-last order. It returns the loss."""
-    import torch
-    from torch.nn import functional
-
-    def parameter(name: str, array: np.ndarray) -> torch.Tensor:
-        if array.ndim == 1:
-            return torch.tensor(array, requires_grad=not name.endswith((".mean", ".var")))
-        kernel = torch.tensor((array[:, :, None] if array.ndim == 3 else array).transpose(3, 2, 0, 1))
-        return kernel.contiguous(memory_format=torch.channels_last).requires_grad_()
-
-    tensors = {name: parameter(name, array) for name, array in weights.items()}
-
-    class Operations(LayerSteps[torch.Tensor]):
-        def relu(self, x: torch.Tensor) -> torch.Tensor:
-            return x.relu()
-
-        def depthwise(self, x: torch.Tensor, layer: Layer) -> torch.Tensor:
-            return functional.conv2d(
-                x, tensors[f"{layer.name}.depthwise"], padding=layer.kernel // 2, groups=layer.inputs
-            )
-
-        def convolve(self, x: torch.Tensor, layer: Layer, size: int) -> torch.Tensor:
-            before, after = padding(size, layer.stride)
-            x = functional.pad(x, (0, after - before) * 2) if after > before else x
-            x = functional.conv2d(
-                x, tensors[f"{layer.name}.kernel"], tensors.get(f"{layer.name}.bias"), layer.stride, before
-            )
-            if not layer.normalized:
-                return x
-            mean, variance, scale, bias = (
-                tensors[f"{layer.name}.norm.{name}"] for name in ("mean", "var", "scale", "bias")
-            )
-            return functional.batch_norm(x, mean, variance, scale, bias, training=True, eps=NORM_EPSILON)
-
-        def pool(self, x: torch.Tensor) -> torch.Tensor:
-            return functional.max_pool2d(functional.pad(x, POOL_PADDING * 2), 3, 2)
-
-        def add(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-            return x + y
-
-    optimizer = torch.optim.AdamW([tensor for tensor in tensors.values() if tensor.requires_grad], 1e-3)
-
-    def step() -> float:
-        x = (WHITE - torch.tensor(pixels).permute(0, 3, 1, 2).float()) * INPUT_SCALE
-        loss = functional.cross_entropy(forward(Operations(), architecture.modules, x), torch.tensor(labels).long())
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        return loss.item()
-
-    return step

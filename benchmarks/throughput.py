@@ -6,10 +6,8 @@ Needs the `benchmarks` extra. On two cores it takes about ten minutes, nearly al
 """
 
 import json
-import multiprocessing
 import statistics
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,24 +17,21 @@ import numpy as np
 import typer
 
 from benchmarks.machine import describe_machine, peak_memory_gb
-from benchmarks.random_model import random_model
+from benchmarks.random_model import save_random_model
+from benchmarks.timing import alone
 from gleason_jax.cli import console
-from gleason_jax.errors import SlideError, UsageError
+from gleason_jax.errors import UsageError
 from gleason_jax.inference.engine import Engine
 from gleason_jax.jobs.grading import Job, run_job
 from gleason_jax.jobs.worker import Worker
-from gleason_jax.models.folder import load_model, save_model
+from gleason_jax.models.folder import load_model
 from gleason_jax.networks.architecture import Architecture
 from gleason_jax.runs.inputs import SlideRequest, collect_requests
-from gleason_jax.slides.formats import open_slide
-from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.synthetic import STANDARD_AREA_MM2, write_synthetic_biopsy
-from gleason_jax.slides.tissue import find_tissue
 from gleason_jax.threads import map_ahead, usable_cores
 from gleason_jax.vocabulary import Precision
 
 _QUICK_AREA_MM2 = 3.0
-_MPP = 1.0
 
 
 @dataclass(frozen=True)
@@ -66,11 +61,11 @@ def main(
         requests = collect_requests(slides or _generate(Path(scratch), count, area_mm2), mpp)
         if model is None:
             model = Path(scratch, "model")
-            _alone(_save_random_model, model, Architecture(width=width), members, requests[0])
+            alone(save_random_model, model, Architecture(width=width), members, requests[0])
         workload = Workload(requests, model, precision, repeats)
         result: dict[str, Any] = {"slides": len(requests), "synthetic": not slides}
-        peer = _alone(_measure_peer, workload, 8 if quick else 24) if peers else None
-        result |= _alone(_measure_engine, workload)
+        peer = alone(_measure_peer, workload, 8 if quick else 24) if peers else None
+        result |= alone(_measure_engine, workload)
         if peer:
             result |= {"peer": peer, "ratio_vs_fastest_peer": peer["seconds"] / result["seconds"]}
         _report(result)
@@ -79,30 +74,10 @@ def main(
             json_file.write_text(json.dumps(result, indent=2) + "\n")
 
 
-def _alone(function: Any, *arguments: object) -> Any:
-    """Runs in a fresh process, so that each side has its own peak memory and no threads of the other."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        try:
-            return pool.submit(function, *arguments).result()
-        except SlideError as error:
-            raise UsageError(f"A slide cannot be graded: {error}") from error
-
-
 def _generate(folder: Path, count: int, area_mm2: float) -> list[Path]:
     paths = [folder / f"synthetic_{seed}.tiff" for seed in range(count)]
     list(map_ahead(lambda seed: write_synthetic_biopsy(paths[seed], area_mm2, seed), range(count), usable_cores()))
     return paths
-
-
-def _save_random_model(folder: Path, architecture: Architecture, members: int, request: SlideRequest) -> None:
-    # Calibration is small, and compiling it for an accelerator takes longer than running it here.
-    jax.config.update("jax_platforms", "cpu")
-    with open_slide(request.path, request.fallback_mpp, request.mpp) as slide:
-        cells = find_tissue(slide).cells
-        if not len(cells):
-            raise UsageError(f"{request.path} has no tissue.")
-        pixels = read_squares(slide, _MPP, np.random.default_rng(0).choice(cells, 4)[:, ::-1] * 128 - 192, 512)
-    save_model(random_model(architecture, _MPP, pixels, members), folder)
 
 
 def _measure_peer(workload: Workload, probe_cells: int) -> dict[str, object]:

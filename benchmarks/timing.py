@@ -1,11 +1,16 @@
 """Timing rivals on a machine whose speed drifts."""
 
+import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 import jax.monitoring
+
+from gleason_jax.errors import SlideError, UsageError
 
 
 @contextmanager
@@ -33,3 +38,12 @@ def medians_in_turns(jobs: Mapping[str, Callable[[], object]], repeats: int) -> 
             job()
             seconds[name].append(time.perf_counter() - started)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def alone(function: Any, *arguments: object) -> Any:
+    """Runs in a fresh process, so that each side has its own peak memory and no threads of the other."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(function, *arguments).result()
+        except SlideError as error:
+            raise UsageError(f"A slide cannot be graded: {error}") from error

@@ -20,7 +20,7 @@ import typer
 from flax import nnx
 
 from benchmarks.machine import describe_machine
-from benchmarks.stock_networks import StockXception, torch_step
+from benchmarks.stock_networks import StockXception
 from benchmarks.timing import medians_in_turns
 from gleason_jax.memory import keep_freed_memory
 from gleason_jax.networks.architecture import STRIDE
@@ -82,6 +82,8 @@ def _step_seconds(recipe: Recipe, batch: int, side_px: int, repeats: int) -> dic
         _STOCK: _jax_step(StockXception(recipe.architecture, weights, dtype), pixels, labels),
     }
     if importlib.util.find_spec("torch") and jax.default_backend() == "cpu":
+        from benchmarks.torch_network import torch_step
+
         steps[_TORCH] = torch_step(recipe.architecture, weights, pixels, labels)
     losses = {name: step() for name, step in steps.items()}
     if not np.ptp(list(losses.values())) < (1e-3 if dtype == jnp.float32 else 2e-2):

@@ -12,11 +12,13 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from benchmarks.random_model import random_model
+from gleason_jax.inference.blocks import kernel_cases
 from gleason_jax.inference.devices import Limits, device_limits
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import plan_chunks
 from gleason_jax.networks.architecture import SKIP, Architecture
 from gleason_jax.networks.xception import Xception
+from gleason_kernels import reference
 from tests import drawing
 
 GROUPED = Limits(10**9, 1024, 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4)
@@ -36,8 +38,11 @@ def model_for(case):
 
 
 @functools.cache
-def engine_for(case, context="tissue", limits=GROUPED):
-    return Engine(model_for(case), context, "float32", limits)
+def engine_for(case, context="tissue", limits=GROUPED, by_xla=False):
+    """Without `by_xla`, a CPU takes its fused kernels."""
+    engine = Engine(model_for(case), context, "float32", limits)
+    engine._is_fused &= not by_xla
+    return engine
 
 
 def image_for(model, shape):
@@ -93,14 +98,33 @@ def shapes():
     yield from (np.random.default_rng(seed).random((5, 6)) < 0.6 for seed in range(2))
 
 
-@pytest.mark.parametrize(("case", "limits"), [(case, GROUPED) for case in CASES] + [("7x7 on 2x2 blocks", ALL_AT_ONCE)])
-def test_tissue_equals_flax_on_the_whole_masked_slide(case, limits):
+@pytest.mark.parametrize(
+    ("case", "limits", "by_xla"),
+    [*((case, GROUPED, False) for case in CASES), ("shallow", GROUPED, True), ("7x7 on 2x2 blocks", ALL_AT_ONCE, True)],
+)
+def test_tissue_equals_flax_on_the_whole_masked_slide(case, limits, by_xla):
     model = model_for(case)
     image = image_for(model, (5, 6))
     for mask in shapes():
         expected = masked_flax(model, image, mask)
         assert np.ptp(expected, axis=0).max() > 0.02, "cells that are all alike would hide a mix-up"
-        np.testing.assert_allclose(heatmap(engine_for(case, limits=limits), image, mask), expected, atol=1e-4)
+        np.testing.assert_allclose(
+            heatmap(engine_for(case, limits=limits, by_xla=by_xla), image, mask), expected, atol=1e-4
+        )
+
+
+def test_the_engine_hands_the_chosen_layers_to_the_gpus_kernel(monkeypatch):
+    def stand_in(blocks, neighbors, kernel, relu):
+        called.add((blocks.shape[1], blocks.shape[3], len(kernel), str(blocks.dtype), relu))
+        framed = reference.with_border(blocks.clip(0) if relu else blocks, neighbors, *[len(kernel) // 2] * 2)
+        return reference.depthwise(framed, kernel)
+
+    model, mask, called = model_for("shallow"), next(shapes()), set()
+    monkeypatch.setattr("gleason_kernels.gpu.depthwise.bordered_depthwise", stand_in)
+    engine, image = engine_for("shallow", limits=ALL_AT_ONCE, by_xla=True), image_for(model, mask.shape)
+    engine._kernels = frozenset(kernel_cases(SHALLOW, 64, "float32"))
+    np.testing.assert_allclose(heatmap(engine, image, mask), masked_flax(model, image, mask), atol=1e-4)
+    assert called == engine._kernels and len(called) == 3
 
 
 def test_chunking_does_not_change_the_result():

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 import tifffile
@@ -9,8 +10,10 @@ from PIL import Image
 
 import gleason_jax
 from gleason_jax.files import fingerprint
+from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.isup import gleason_score, grade_group
 from gleason_jax.grading.thresholds import cell_classes
+from gleason_jax.inference.devices import fastest_precision
 from gleason_jax.models.folder import load_model
 from gleason_jax.slides.folders import slides_in
 from gleason_jax.slides.formats import open_slide
@@ -31,13 +34,19 @@ def test_the_biopsy_is_tumor_and_most_benign_slides_are_not(biopsy, benign, tmp_
     assert np.mean([result.grade == "non-tumor" for result in others]) > 0.8
 
 
-def test_bfloat16_keeps_the_class_of_99_percent_of_cells(biopsy, benign, tmp_path):
-    def classes(precision):
+@pytest.mark.parametrize("precision", sorted({"bfloat16", fastest_precision(jax.local_devices()[0])} - {"float32"}))
+def test_a_faster_precision_keeps_cell_classes_and_clear_grades(biopsy, benign, tmp_path, precision):
+    def classes_and_gradings(precision):
         run = gleason_jax.grade([biopsy, *benign[:6]], tmp_path / precision, precision=precision)
-        maps = [np.load(tmp_path / precision / result.heatmap)["probabilities"] for result in run.slides]
-        return cell_classes(np.concatenate([m[np.isfinite(m[..., 0])] for m in maps]), load_model().settings.thresholds)
+        cells = np.concatenate(
+            [Heatmap.load(tmp_path / precision / one.heatmap).cell_probabilities for one in run.slides]
+        )
+        return cell_classes(cells, load_model().settings.thresholds), [one.grading for one in run.slides]
 
-    assert np.mean(classes("bfloat16") == classes("float32")) >= 0.99
+    (classes, gradings), (exact_classes, exact) = map(classes_and_gradings, (precision, "float32"))
+    assert np.mean(classes == exact_classes) >= 0.99
+    for found, expected in zip(gradings, exact, strict=True):
+        assert found.grade == expected.grade or np.ptp(sorted(expected.probabilities.values())[-2:]) <= 0.05
 
 
 def test_the_biopsys_mask_is_gg3_by_the_rule(biopsy):

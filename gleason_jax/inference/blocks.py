@@ -25,6 +25,7 @@ from gleason_jax.networks.forward import (
     forward,
     padding,
 )
+from gleason_kernels.gpu.choice import Case
 
 FoldedWeights = Mapping[str, Mapping[str, jax.Array]]
 Stage = Callable[[Operations, object], object]
@@ -39,7 +40,26 @@ def neighbor_radius(architecture: Architecture, block_px: int) -> int:
     return -(-(max(architecture.kernels) // 2) // (block_px // STRIDE))
 
 
-@functools.partial(jax.jit, static_argnames=("architecture", "group_px"))
+def kernel_cases(architecture: Architecture, block_px: int, dtype: str) -> set[Case]:
+    """The depthwise convolutions after the entry stages, which take their borders from their neighbors."""
+    cases = set()
+
+    class Lister(ReachOperations):
+        def layer(self, x: Reach, layer: Layer) -> Reach:
+            if layer.separable:
+                cases.add(_case(layer, block_px // x.stride, dtype))
+            return super().layer(x, layer)
+
+    entry, later = architecture.modules[: ENTRY_STAGES[-1].stop], architecture.modules[ENTRY_STAGES[-1].stop :]
+    forward(Lister(), later, forward(ReachOperations(), entry, Reach()))
+    return cases
+
+
+def _case(layer: Layer, side_px: int, dtype: str) -> Case:
+    return Case(side_px, layer.inputs, layer.kernel, dtype, layer.relu_before)
+
+
+@functools.partial(jax.jit, static_argnames=("architecture", "group_px", "kernels"))
 def block_logits(
     weights: FoldedWeights,
     pixels: jax.Array,
@@ -48,14 +68,15 @@ def block_logits(
     *,
     architecture: Architecture,
     group_px: int | None,
+    kernels: frozenset[Case] = frozenset(),
 ) -> jax.Array:
     """Logits `[blocks, s / 32, s / 32, classes]` for uint8 `pixels` `[blocks, s, s, 3]`.
 
     Only the first `count` blocks are real, and the result for the others is arbitrary. A group holds
     about `group_px` activation pixels and groups past `count` are skipped; with `None`, all blocks
-    go at once.
+    go at once. The depthwise convolutions among `kernels` run as Pallas kernels.
     """
-    operations = _StagedOperations(weights, neighbors, count, group_px)
+    operations = _StagedOperations(weights, neighbors, count, group_px, kernels)
     x = pixels
     for part in ENTRY_STAGES:
         x = operations.stage(x, functools.partial(_run_modules, architecture.modules[part]))
@@ -72,8 +93,14 @@ class _StagedOperations:
     neighbors: jax.Array
     count: jax.Array
     group_px: int | None
+    kernels: frozenset[Case]
 
     def layer(self, x: jax.Array, layer: Layer) -> jax.Array:
+        if layer.separable and _case(layer, x.shape[1], str(x.dtype)) in self.kernels:
+            from gleason_kernels.gpu.depthwise import bordered_depthwise
+
+            x = bordered_depthwise(x, self.neighbors, self.weights[layer.name]["depthwise"], layer.relu_before)
+            layer = replace(layer, kernel=1, separable=False, relu_before=False)
         return self.stage(x, lambda operations, value: operations.layer(value, layer))
 
     def pool(self, x: jax.Array) -> jax.Array:
@@ -89,7 +116,8 @@ class _StagedOperations:
 
         @jax.jit
         def run(x: jax.Array, neighbors: jax.Array) -> jax.Array:
-            values = gleason_kernels.with_border(x, neighbors, reach.before, reach.after)
+            is_in_place = len(neighbors) == blocks and not reach.before + reach.after
+            values = x if is_in_place else gleason_kernels.with_border(x, neighbors, reach.before, reach.after)
             is_image = values.dtype == jnp.uint8
             if is_image:
                 values = (WHITE - values.astype(self.weights["stem_1"]["kernel"].dtype)) * INPUT_SCALE

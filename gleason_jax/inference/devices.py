@@ -78,14 +78,17 @@ def training_precision(device: jax.Device) -> TrainingPrecision:
     return "bfloat16" if is_native else "float32"
 
 
+def cache_folder() -> Path:
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    # Cluster nodes share a home folder but not an instruction set.
+    return root / "gleason-jax" / hashlib.sha256(" ".join(_cpu_features()).encode()).hexdigest()[:8]
+
+
 def enable_compilation_cache() -> None:
     """Keeps compiled networks between runs, unless the user has chosen a cache for JAX."""
     if jax.config.values["jax_compilation_cache_dir"]:
         return
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    # Cluster nodes share a home folder but not an instruction set.
-    processor = hashlib.sha256(" ".join(_cpu_features()).encode()).hexdigest()[:8]
-    jax.config.update("jax_compilation_cache_dir", str(root / "gleason-jax" / processor))
+    jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
 
 

@@ -15,10 +15,11 @@ from scipy.special import softmax
 
 import gleason_kernels
 from gleason_jax.errors import UsageError
-from gleason_jax.inference.blocks import block_logits, neighbor_radius
+from gleason_jax.inference.blocks import block_logits, kernel_cases, neighbor_radius
 from gleason_jax.inference.devices import (
     COMPILER_OPTIONS,
     Limits,
+    cache_folder,
     check_allocated_gpus,
     device_limits,
     enable_compilation_cache,
@@ -30,6 +31,7 @@ from gleason_jax.networks.architecture import STRIDE
 from gleason_jax.networks.size import receptive_field
 from gleason_jax.networks.weights import Weights, fold_batch_norm
 from gleason_jax.vocabulary import WINDOW_CELLS, Context, Precision
+from gleason_kernels.gpu.choice import Case, winning_cases
 
 _MAX_CHUNK_CELLS = 8192
 _WINDOW_CHUNK_CELLS = 512
@@ -78,6 +80,7 @@ class Engine:
         self._is_fused = self.devices[0].platform == "cpu" and self.precision != "bfloat16"
         if self.precision == "int16" and not self._is_fused:
             raise UsageError("The precision int16 is for CPUs. A GPU takes bfloat16 or float32.")
+        self._kernels = self._choose_kernels()
         # On an accelerator a second batch is copied over while the first is computed.
         turns = [_Replica(device) for device in self.devices] * (1 if self.devices[0].platform == "cpu" else 2)
         self.calls_at_once = len(turns)
@@ -151,21 +154,24 @@ class Engine:
                 replica.members = [self._on_device(weights, replica.device) for weights in self.model.members]
             if len(pixels) not in replica.compiled:
                 started = time.perf_counter()
-                replica.compiled[len(pixels)] = (
-                    self._network()
-                    .lower(replica.members[0], *inputs, architecture=self._architecture, group_px=self.limits.group_px)
-                    .compile(COMPILER_OPTIONS)
-                )
+                replica.compiled[len(pixels)] = self._lower(replica.members[0], *inputs).compile(COMPILER_OPTIONS)
                 self.compile_seconds += time.perf_counter() - started
             launched = [replica.compiled[len(pixels)](member, *inputs) for member in replica.members]
         return np.stack(jax.device_get(launched))
 
-    def _network(self) -> Any:
+    def _choose_kernels(self) -> frozenset[Case]:
+        if self.devices[0].platform != "gpu" or self.context != "tissue":
+            return frozenset()
+        cases = kernel_cases(self._architecture, self._cell_px, self.precision)
+        return winning_cases(cases, self.devices[0], cache_folder())
+
+    def _lower(self, *arguments: object) -> jax.stages.Lowered:
+        settings = {"architecture": self._architecture, "group_px": self.limits.group_px}
         if self._is_fused:
             from gleason_jax.inference import cpu_blocks
 
-            return cpu_blocks.block_logits
-        return block_logits
+            return cpu_blocks.block_logits.lower(*arguments, **settings)
+        return block_logits.lower(*arguments, **settings, kernels=self._kernels)
 
     def _on_device(self, weights: Weights, device: jax.Device) -> Any:
         if self._is_fused:

@@ -18,22 +18,34 @@ _GLASS = (243, 243, 244)
 _TILE_PX = 512
 _TEXTURE_UM = 1024
 _CORE_WIDTH_UM = 800
+_CORE_PITCH_UM = 6000
 _MARGIN_UM = 600
 _DOWNSAMPLES = (1, 4, 16)
 
 
-def write_synthetic_biopsy(path: Path, area_mm2: float = STANDARD_AREA_MM2, seed: int = 0, mpp: float = 0.5) -> None:
-    """One curved, slanted core, as a pyramidal TIFF of JPEG tiles."""
+def write_synthetic_biopsy(
+    path: Path, area_mm2: float = STANDARD_AREA_MM2, seed: int = 0, mpp: float = 0.5, cores: int = 1
+) -> None:
+    """Curved, slanted cores of `area_mm2` each, side by side."""
     generator = np.random.default_rng(seed)
     outline_um = _core_outline(area_mm2, generator)
-    size_px = np.ceil((outline_um.max(0) + _MARGIN_UM) / mpp).astype(int)
+    write_synthetic_slide(
+        path, [np.add(outline_um, (core * _CORE_PITCH_UM, 0)) for core in range(cores)], generator, mpp
+    )
+
+
+def write_synthetic_slide(
+    path: Path, outlines_um: list[np.ndarray], generator: np.random.Generator, mpp: float
+) -> None:
+    """Tissue within polygons of (x, y) corners, as a pyramidal TIFF of JPEG tiles."""
+    size_px = np.ceil((np.concatenate(outlines_um).max(0) + _MARGIN_UM) / mpp).astype(int)
     texture = _draw_texture(generator, mpp)
     with replacing(path) as scratch, tifffile.TiffWriter(scratch) as tiff:
         for downsample in _DOWNSAMPLES:
             width, height = (size_px // downsample).tolist()
             level_mpp = mpp * downsample
             tiff.write(
-                _tiles(outline_um / level_mpp, np.asarray(texture.reduce(downsample)), width, height),
+                _tiles([o / level_mpp for o in outlines_um], np.asarray(texture.reduce(downsample)), width, height),
                 shape=(height, width, 3),
                 dtype=np.uint8,
                 tile=(_TILE_PX, _TILE_PX),
@@ -87,7 +99,7 @@ def _draw_texture(generator: np.random.Generator, mpp: float) -> Image.Image:
     )
 
 
-def _tiles(outline_px: np.ndarray, texture: np.ndarray, width: int, height: int) -> Iterator[bytes]:
+def _tiles(outlines_px: list[np.ndarray], texture: np.ndarray, width: int, height: int) -> Iterator[bytes]:
     def encode(pixels: np.ndarray) -> bytes:
         return simplejpeg.encode_jpeg(pixels, quality=80, colorsubsampling="420")
 
@@ -96,7 +108,8 @@ def _tiles(outline_px: np.ndarray, texture: np.ndarray, width: int, height: int)
     for top in range(0, height, _TILE_PX):
         for left in range(0, width, _TILE_PX):
             inside = Image.new("1", (_TILE_PX, _TILE_PX))
-            ImageDraw.Draw(inside).polygon((outline_px - (left, top)).ravel().tolist(), fill=1)
+            for outline_px in outlines_px:
+                ImageDraw.Draw(inside).polygon((outline_px - (left, top)).ravel().tolist(), fill=1)
             if inside.getbbox() is None:
                 yield glass_tile
                 continue

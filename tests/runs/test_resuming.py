@@ -67,7 +67,7 @@ def test_other_networks_or_settings_grade_anew_and_another_second_stage_needs_no
     restaged = gleason_jax.grade(slide, out, model=tmp_path / "stage").slides[0]
     assert len(networked) == 1 and restaged.grading.tumor_pct == 100 and rows(out)[0]["model"] == restaged.model
     assert grader.grade(slide, out).slides[0] == first and (out / first.overlay).exists() and len(networked) == 1
-    other = "bfloat16" if first.precision != "bfloat16" else "float32"
+    other = "float32" if first.precision != "float32" else "bfloat16"
     for count, settings in enumerate(({"precision": other}, {"context": "window"}, {"model": tmp_path / "fewer"}), 2):
         assert gleason_jax.grade(slide, out, **settings).kept == 0 and len(networked) == count
 

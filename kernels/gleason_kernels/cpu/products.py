@@ -50,7 +50,7 @@ def pack(kernel: np.ndarray, as_integers: bool) -> tuple[np.ndarray, np.ndarray]
     padded = np.pad(
         kernel.astype(np.float32), ((0, as_integers * (len(kernel) % 2)), (0, -kernel.shape[1] % PANEL_COLUMNS))
     )
-    scales = np.ones(padded.shape[1], np.float32)
+    scales: np.ndarray = np.ones(padded.shape[1], np.float32)
     if as_integers:
         scales = np.maximum(np.linalg.norm(padded, axis=0), 1e-30) / np.float32(_LENGTH)
         halves = np.rint(padded / scales).astype(np.int16)
@@ -130,7 +130,7 @@ def multiply_rows(rows: int, row_bytes: int, count: int, packed: int, shape: Any
 
 
 @inlined
-def quantize_row(source: int, floats: int, target: int) -> float:
+def quantize_row(source: int, floats: int, target: int) -> np.float32:
     """Writes a multiple of `LANES` floats as int16, and gives the scale that restores them."""
     squares = zeros()
     for offset in range(0, floats * FLOAT_BYTES, VECTOR_BYTES):
