@@ -69,7 +69,7 @@ def read_table(path: Path, *keys: str) -> list[Row]:
         (sum(map(bool, cells)), -index, -number)
         for number, reading in enumerate(readings)
         for index, cells in enumerate(reading[:50])
-        if set(keys) & set(map(_column_name, cells))
+        if set(keys) & set(map(column_name, cells))
     ]
     if not headers:
         raise UsageError(f"{path} has no column named {' or '.join(map(repr, keys))}.")
@@ -92,12 +92,12 @@ def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and looks_like_formula(value) else value
 
 
-def _column_name(cell: str) -> str:
+def column_name(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.strip().lower())
 
 
 def _rows(path: Path, lines: list[list[str]], header_index: int) -> list[Row]:
-    header = [_column_name(cell) for cell in lines[header_index]]
+    header = [column_name(cell) for cell in lines[header_index]]
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise UsageError(f"{path} has two columns named '{repeated[0]}'.")
     rows = []
@@ -106,7 +106,7 @@ def _rows(path: Path, lines: list[list[str]], header_index: int) -> list[Row]:
         row = Row(path, line, dict(zip(header, cells + [""] * len(header), strict=False)))
         if any(cells[len(header) :]):
             raise row.error("there are more fields than columns. Put quotes around text that holds the separator.")
-        if any(cells) and {*map(_column_name, cells), ""} != {*header, ""}:
+        if any(cells) and {*map(column_name, cells), ""} != {*header, ""}:
             rows.append(row)
     return rows
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -49,3 +50,24 @@ def launch():
             return process
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def browser():
+    sync_api = pytest.importorskip("playwright.sync_api")
+    if not (chromium := os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("there is no Chromium on the PATH; set CHROMIUM")
+    with sync_api.sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test on a script error, a dialog, a file that does not load, or a request to another host."""
+    opened, faults = browser.new_page(viewport={"width": 1360, "height": 900}), []
+    for event in ("pageerror", "dialog", "requestfailed"):
+        opened.on(event, lambda fault: faults.append(fault))
+    opened.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request))
+    yield opened
+    opened.close()
+    assert not faults

@@ -108,7 +108,9 @@ def _conclude(run: "Run", notice: str = "") -> None:
         console.out.print(f"It took {run.seconds:.1f} s.{limit}{kept}")
     if run.missing_shards:
         console.out.print(f"Shards that have not finished: {', '.join(run.missing_shards)}.", style="yellow")
-    console.out.print(console.printable(f"Table: {run.table}. Overlays: {run.table.with_name('overlays')}."))
+    console.out.print(
+        console.printable(f"Table: {run.table}. To see the slides: gleason-jax report {run.table.parent}")
+    )
     console.out.print(console.printable(f"{notice} {NOT_A_DEVICE}".strip()), style="yellow")
     raise typer.Exit(1 if run.failed else 0)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gleason_jax import __version__
-from gleason_jax.cli import diagnose, grade, search, train
+from gleason_jax.cli import diagnose, grade, judge, search, train
 from gleason_jax.vocabulary import NOT_A_DEVICE
 
 app = typer.Typer(
@@ -16,6 +16,9 @@ app = typer.Typer(
 )
 app.command()(grade.grade)
 app.command()(grade.demo)
+app.command()(judge.report)
+app.command()(judge.evaluate)
+app.command()(judge.reader_study)
 app.command()(grade.regrade)
 app.command()(grade.merge)
 app.command()(diagnose.inspect)

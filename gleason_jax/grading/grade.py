@@ -1,5 +1,6 @@
 """The whole second stage: from a slide's cell probabilities to its grade."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,3 +50,11 @@ def grade_cells(probabilities: np.ndarray, thresholds: Thresholds, svm: Svm | No
         rule_grade=rule_grade,
         rule_score="+".join(map(str, score or ())),
     )
+
+
+def likeliest_grades(slides: Sequence[np.ndarray], thresholds: Thresholds, svm: Svm | None) -> np.ndarray:
+    """Only the grade of `grade_cells`, for many slides, as indices into `GRADES`."""
+    if svm is None:
+        return np.array([GRADES.index(grade_cells(cells, thresholds, None).grade) for cells in slides])
+    features = [slide_features(cells, cell_classes(cells, thresholds)) for cells in slides]
+    return svm.probabilities(np.array(features)).argmax(1)

@@ -1,6 +1,8 @@
 """A slide's cell probabilities on their grid."""
 
 import io
+import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -41,8 +43,14 @@ class Heatmap:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with np.load(path) as stored:
-            if stored["format_version"] != FORMAT_VERSION:
-                raise ValueError(f"its format is version {stored['format_version']}; upgrade gleason-jax to read it")
-            pitch_px, origin_px = (tuple(stored[name].tolist()) for name in ("pitch_px", "origin_px"))
-            return cls(stored["probabilities"], pitch_px, origin_px, stored.get("tissue_share"))
+        """A file that is there but damaged raises `ValueError`."""
+        try:
+            with path.open("rb") as file, np.load(file) as stored:
+                if stored["format_version"] != FORMAT_VERSION:
+                    raise ValueError(
+                        f"its format is version {stored['format_version']}; upgrade gleason-jax to read it"
+                    )
+                pitch_px, origin_px = (tuple(stored[name].tolist()) for name in ("pitch_px", "origin_px"))
+                return cls(stored["probabilities"], pitch_px, origin_px, stored.get("tissue_share"))
+        except (KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(f"{path.name} is damaged") from error

@@ -1,8 +1,6 @@
 """A new second stage on stored heatmaps. Neither the slides nor the networks are needed."""
 
 import time
-import zipfile
-import zlib
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -30,7 +28,7 @@ def regraded(store: ResultStore, entry: Entry, model: Model, with_copies: bool =
             for kind in ("heatmap", "tissue_picture")
             if (path := getattr(old, kind))
         }
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError) as error:
         message = f"Its stored files cannot be read ({error}). Grade the slide again."
         return FinishedSlide(SlideResult(old.slide, "failed", old.model, old.context, message, precision=old.precision))
     graded = apply_second_stage(model, old, heatmap, kept.get("tissue_picture"))

@@ -57,6 +57,7 @@ class Worker:
             tissue_mm2=survey.area_mm2 if survey and mapped.status != "other_stain" else None,
             quality=mapped.quality,
             mpp=survey.mpp if survey else None,
+            qupath_origin_px=survey.qupath_origin_px if survey else (0, 0),
             networks=model.networks_hash,
             precision=self.engine.precision,
         )

@@ -11,6 +11,7 @@ from gleason_jax.vocabulary import CELL_UM, NOT_A_DEVICE
 
 # From the Okabe-Ito palette, which survives color blindness. Non-tumor stays untinted.
 PATTERN_COLORS = {"GP3": (240, 228, 66), "GP4": (0, 158, 115), "GP5": (0, 60, 178)}
+CLASS_COLORS = {"non-tumor": (150, 150, 150), **PATTERN_COLORS}
 
 _OPACITY = 107
 _SMALLEST_SIDE_PX = 900

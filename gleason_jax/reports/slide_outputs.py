@@ -19,6 +19,8 @@ def apply_second_stage(model: Model, result: SlideResult, heatmap: Heatmap, pict
     result = replace(
         result,
         model=model.label,
+        thresholds=thresholds,
+        notice=model.settings.notice,
         grading=grading,
         pieces=grade_pieces(heatmap, thresholds, model.svm),
         flags=quality_flags(grading, result.tissue_mm2 or 0, result.quality, model.settings),

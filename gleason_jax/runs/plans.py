@@ -22,6 +22,9 @@ class PlannedSlide:
     case: str | None
     # Hashes of all that decides its heatmap: if its own pixel size serves, and if the run's fallback does.
     sources: tuple[str, str]
+    # Its full path and its `file_state`, for a report to find it again.
+    location: str = ""
+    state: str = ""
 
 
 @dataclass(frozen=True)
@@ -71,12 +74,18 @@ def slide_key(slide: Path) -> str:
 
 def plan_slides(requests: Sequence[SlideRequest], networks: str, context: str) -> tuple[PlannedSlide, ...]:
     def planned(request: SlideRequest) -> PlannedSlide:
-        states = [_state(part) for part in parts_of(request.path)]
-        own = digest(__version__, networks, context, states, request.mpp, request.stain)
+        state = file_state(request.path)
+        own = digest(__version__, networks, context, state, request.mpp, request.stain)
         sources = own, digest(own, request.fallback_mpp)
-        return PlannedSlide(slide_key(request.path), str(request.path), request.case, sources)
+        return PlannedSlide(
+            slide_key(request.path), str(request.path), request.case, sources, os.path.realpath(request.path), state
+        )
 
     return tuple(map(planned, requests))
+
+
+def file_state(slide: Path) -> str:
+    return digest([_state(part) for part in parts_of(slide)])
 
 
 def _state(path: Path) -> tuple[int, ...]:

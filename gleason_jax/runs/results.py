@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gleason_jax.grading.grade import Grading
 from gleason_jax.grading.pieces import Piece
+from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.vocabulary import Status
 
 # A result's fields that name a file, each with its folder and ending.
@@ -47,6 +48,10 @@ class SlideResult:
     # The hash of the model without its second stage, and their precision.
     networks: str = ""
     precision: str = ""
+    # The model's, so that a report needs no model.
+    thresholds: Thresholds | None = None
+    notice: str = ""
+    qupath_origin_px: tuple[int, int] = (0, 0)
 
     @property
     def grade(self) -> str | None:

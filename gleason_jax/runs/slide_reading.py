@@ -26,6 +26,7 @@ class Survey:
     stain_density: Density
     stain_table: np.ndarray | None
     picture: bytes | None
+    qupath_origin_px: tuple[int, int]
 
 
 def survey_slide(
@@ -36,7 +37,16 @@ def survey_slide(
         tissue = find_tissue(slide)
     picture = tissue_picture(tissue) if tissue.mask.any() else None
     table = tissue.stain_table(stain_target)
-    return Survey(slide.mpp, tissue.is_other_stain, tissue.share, tissue.area_mm2, tissue.stain_density, table, picture)
+    return Survey(
+        slide.mpp,
+        tissue.is_other_stain,
+        tissue.share,
+        tissue.area_mm2,
+        tissue.stain_density,
+        table,
+        picture,
+        slide.qupath_origin_px,
+    )
 
 
 def read_chunk(

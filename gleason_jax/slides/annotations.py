@@ -27,17 +27,20 @@ class Region:
     outline: np.ndarray
     holes: tuple[np.ndarray, ...] = ()
 
+    def shifted(self, by_px: tuple[int, int]) -> "Region":
+        return Region(self.name, self.outline + by_px, tuple(hole + by_px for hole in self.holes))
+
     @property
     def outline_area(self) -> float:
         x, y = self.outline.T
         return float(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2)
 
 
-def read_regions(path: Path) -> list[Region]:
+def read_regions(path: Path, qupath_origin_px: tuple[int, int] = (0, 0)) -> list[Region]:
     """Points, lines, measurements and cell detections are left out."""
     try:
         if path.suffix.lower() != ".xml":
-            regions = list(_geojson(json.loads(path.read_bytes()), UNCLASSIFIED))
+            regions = [r.shifted(qupath_origin_px) for r in _geojson(json.loads(path.read_bytes()), UNCLASSIFIED)]
         elif (root := ElementTree.parse(path).getroot()).tag == "ASAP_Annotations":
             regions = list(_asap(root))
         elif root.tag == "Annotations":

@@ -27,10 +27,11 @@ class SlideFile:
     reader: str
     levels: tuple[Level, ...]
     stated_mpp: Mpp | None
+    qupath_origin_px: Pair = (0, 0)
 
     def slide(self, fallback_mpp: float | None = None, mpp: float | None = None) -> Slide:
         """`fallback_mpp` serves if the file's pixel size is missing or absurd; `mpp` serves in any case."""
-        slide = Slide(self.levels, choose_mpp(self.stated_mpp, fallback_mpp, mpp))
+        slide = Slide(self.levels, choose_mpp(self.stated_mpp, fallback_mpp, mpp), self.qupath_origin_px)
         width_mm, height_mm = (side / 1000 for side in slide.size_um)
         if max(width_mm, height_mm) > MAX_SIDE_MM:
             raise SlideError(

@@ -34,6 +34,8 @@ class Slide:
 
     levels: tuple[Level, ...]
     mpp: tuple[float, float]
+    # QuPath crops some formats to their scanned area, and counts its pixels from that area's corner.
+    qupath_origin_px: Pair = (0, 0)
 
     @property
     def size_um(self) -> tuple[float, float]:

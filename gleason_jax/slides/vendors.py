@@ -16,7 +16,8 @@ from gleason_jax.slides.slide import Level, Pair
 _TILE_PX = 512
 
 
-def openslide_levels(path: Path, stack: ExitStack) -> tuple[tuple[Level, ...], Mpp | None]:
+def openslide_levels(path: Path, stack: ExitStack) -> tuple[tuple[Level, ...], Mpp | None, Pair]:
+    """Also gives the stated pixel size, and the corner of the scanned area."""
     try:
         slide = stack.enter_context(openslide.OpenSlide(path))
     except openslide.OpenSlideUnsupportedFormatError as error:
@@ -29,7 +30,8 @@ def openslide_levels(path: Path, stack: ExitStack) -> tuple[tuple[Level, ...], M
         for number, (size, downsample) in enumerate(zip(slide.level_dimensions, slide.level_downsamples, strict=True))
     )
     x, y = (slide.properties.get(f"openslide.mpp-{axis}") for axis in "xy")
-    return levels, (float(x), float(y)) if x and y else None
+    left, top = (int(slide.properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy")
+    return levels, (float(x), float(y)) if x and y else None, (left, top)
 
 
 def _read_tile(slide: openslide.OpenSlide, level: int, column: int, row: int, reduction: Pair) -> np.ndarray:

@@ -140,7 +140,9 @@ class CellStore:
             regions = [Region(label, corners * side + (x, y)) for x, y, side, label in source.squares]
             return map_regions(regions, names, slide, grid, source.image)
         if source.annotation:
-            return map_regions(read_regions(source.annotation), names, slide, grid, source.annotation)
+            return map_regions(
+                read_regions(source.annotation, slide.qupath_origin_px), names, slide, grid, source.annotation
+            )
         if source.mask:
             return map_mask(source.mask, source.mask_scheme, names, slide, tissue.mask)
         whole = Label.NON_TUMOR if source.grade_group == 0 else Label.UNLABELLED

@@ -1,0 +1,117 @@
+"""`gleason-jax report`, `evaluate` and `reader-study`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gleason_jax.cli import console
+from gleason_jax.cli.grade import Results
+from gleason_jax.errors import UsageError
+
+_NAMED = 5
+
+JsonFile = Annotated[Path | None, typer.Option("--json", help="Write every figure here.")]
+Page = Annotated[Path | None, typer.Option("--report", help="Write an HTML page with tables and plots here.")]
+
+
+def report(
+    results: Results,
+    close_ups: Annotated[int, typer.Option(min=0, max=20, help="Close-ups a slide. They are read from the slide.")] = 4,
+    model: Annotated[Path | None, typer.Option(help="The model, for results of version 0.1 only.")] = None,
+) -> None:
+    """Write pages that open offline, and exports for QuPath, into a results folder."""
+    from gleason_jax.models.folder import STARTER, load_model
+    from gleason_jax.reports.cohort import write_report
+
+    with console.reporting_errors(), console.task_progress() as on_progress:
+        written = write_report(
+            results, load_model(model or STARTER), close_ups, lambda *counts: on_progress("Pages", *counts)
+        )
+    for slide, problem in list(written.problems.items())[:_NAMED]:
+        console.out.print(console.printable(f"{slide} has no page: {problem}"), style="red")
+    console.out.print(
+        console.printable(f"Open {written.index}. Slide pages: {written.pages}. Exports: {results / 'qupath'}.")
+    )
+    raise typer.Exit(1 if written.problems else 0)
+
+
+def evaluate(
+    grades: Annotated[Path, typer.Argument(help="A results folder, or any table with 'slide' and 'grade' columns.")],
+    reference: Annotated[Path, typer.Option(help="The true grades, or a panel's reads.", show_default=False)],
+    json_file: JsonFile = None,
+    page: Page = None,
+    by: Annotated[list[str] | None, typer.Option(help="A column of subgroups. Default: site, if there is one.")] = None,
+    readers: Annotated[Path | None, typer.Option(help="Other readers' reads, to compare with the model.")] = None,
+    grade_column: Annotated[str | None, typer.Option(help="The column of GRADES to judge.")] = None,
+    reference_column: Annotated[str | None, typer.Option(help="The reference's column of grades.")] = None,
+    model: Annotated[Path | None, typer.Option(help="The model that gave the grades, for the threshold plots.")] = None,
+    development: Annotated[
+        Path | None, typer.Option(help="Results of other cases, to refit the second stage on.")
+    ] = None,
+    development_reference: Annotated[Path | None, typer.Option(help="Their reads, by reader.")] = None,
+) -> None:
+    """Compare grades with a reference: agreement, kappa, ROC curves and readers, with intervals."""
+    from gleason_jax.evaluation import gleason
+    from gleason_jax.evaluation.study import load_study
+    from gleason_jax.evaluation.writing import write_results
+    from gleason_jax.models.folder import STARTER, load_model
+    from gleason_jax.reports.html import format_interval
+
+    with console.reporting_errors():
+        _check_outputs(json_file, page)
+        if bool(development) != bool(development_reference):
+            raise UsageError("--development and --development-reference go together.")
+        study = load_study(grades, reference, readers, grade_column, reference_column)
+        others = load_study(development, development_reference) if development and development_reference else None
+        result = gleason.evaluate(study, by or (), load_model(model or STARTER), others)
+        write_results(result, "evaluation.html", json_file, page)
+    console.out.print(f"{result['count']:,} slides, {result['tumor_count']:,} of them with tumor. Intervals are 95%.")
+    for name in ("agreement", "tumor_agreement", "kappa", "quadratic_kappa"):
+        console.out.print(f"{name.replace('_', ' ').capitalize()}: {format_interval(result[name])}")
+    if apart := result.get("gg4_gg5_apart"):
+        console.out.print(f"Quadratic kappa with GG4 and GG5 apart: {format_interval(apart['quadratic_kappa'], 4)}")
+    for reason, names in result["left_out"].items():
+        listed = ", ".join(names[:_NAMED]) + ", and more in --json" * (len(names) > _NAMED)
+        console.out.print(console.printable(f"Left out, {reason}: {len(names)} ({listed})"), style="yellow")
+
+
+def reader_study(
+    reads: Annotated[Path, typer.Argument(help="A table with reader, slide, assisted, truth and diagnosis columns.")],
+    json_file: JsonFile = None,
+    page: Page = None,
+    positive: Annotated[
+        str | None, typer.Option(help="The class that sensitivity is of. Default: CC, or the last.")
+    ] = None,
+    without: Annotated[
+        str | None, typer.Option(help="Experience that the last table leaves out. Default: NOC.")
+    ] = None,
+) -> None:
+    """Analyze a study of readers with and without assistance, with mixed models."""
+    from gleason_jax.evaluation.reader_study import analyze, load_reads
+    from gleason_jax.evaluation.writing import write_results
+    from gleason_jax.reports.html import format_interval, format_p
+
+    with console.reporting_errors():
+        _check_outputs(json_file, page)
+        result = analyze(load_reads(reads, positive), without)
+        write_results(result, "reader_study.html", json_file, page)
+    for fitted in filter(None, map(result.get, ("mixed_model", "mixed_model_subset"))):
+        console.out.print(
+            console.printable(f"{fitted['readers']} readers, {fitted['reads']:,} reads. {fitted.get('not_fitted', '')}")
+        )
+        for name, effect in fitted["effects"].items():
+            console.out.print(f"  {name.replace('_', ' ')}, p {format_p(effect['p'])}; odds of a right diagnosis:")
+            for level, ratio in effect["odds_ratios"].items():
+                console.out.print(
+                    console.printable(f"    {level} against {effect['baseline']}: {format_interval(ratio)}")
+                )
+    if not (json_file or page):
+        console.out.print("All four tables are written with --report or --json.")
+
+
+def _check_outputs(json_file: Path | None, page: Path | None) -> None:
+    """A slip of the hand must not overwrite a table."""
+    for path, endings in ((json_file, (".json",)), (page, (".html", ".htm"))):
+        if path and path.exists() and path.suffix.lower() not in endings:
+            raise UsageError(f"{path} exists and would be lost. Choose a name that ends in {endings[0]}.")

@@ -1,0 +1,194 @@
+"""The four tables of a two-class reader study, in which readers see each slide with and without a model's help."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from gleason_jax.errors import UsageError
+from gleason_jax.evaluation.mixed_model import odds_ratios
+from gleason_jax.metrics import Estimate
+from gleason_jax.tables import Row, column_name, read_table
+
+FORMAT_VERSION = 1
+
+_REQUIRED = ("reader", "slide", "assisted", "truth", "diagnosis")
+_ANSWERS = {"yes": "1 1.0 y yes true assisted with", "no": "0 0.0 n no false unassisted without"}
+# The liver study's conventions.
+_POSITIVE, _EXPERTS, _UNCLASSIFIED = "cc", "gi specialist", "noc"
+
+
+@dataclass(frozen=True)
+class Reads:
+    """Text, by column. `model_error` is "yes" or "no" where the model's call is known."""
+
+    columns: dict[str, np.ndarray]
+    positive: str
+
+    @property
+    def is_correct(self) -> np.ndarray:
+        return self.columns["diagnosis"] == self.columns["truth"]
+
+    def where(self, kept: np.ndarray) -> "Reads":
+        return Reads({name: values[kept] for name, values in self.columns.items()}, self.positive)
+
+
+def load_reads(table: Path, positive: str | None = None) -> Reads:
+    if not (rows := read_table(table, "reader")):
+        raise UsageError(f"{table} lists no reads.")
+    if lacking := [name for name in _REQUIRED if name not in rows[0].fields]:
+        raise UsageError(f"{table} has no column named {', '.join(lacking)}.")
+    optional = [name for name in ("experience", "tumor_grade") if any(row.optional(name) for row in rows)]
+    columns = {name: np.array(_spelled_alike([_text(row, name) for row in rows])) for name in (*_REQUIRED, *optional)}
+    columns["assisted"] = np.array([_yes_or_no(row) for row in rows])
+    columns["truth"], columns["diagnosis"] = np.split(
+        np.array(_spelled_alike([*columns["truth"], *columns["diagnosis"]])), 2
+    )
+    classes = {
+        name.casefold(): name
+        for name in sorted({*columns["truth"].tolist(), *columns["diagnosis"].tolist()}, key=str.casefold)
+    }
+    if len(classes) != 2:
+        raise UsageError(f"truth and diagnosis must hold two classes between them, not {', '.join(classes.values())}.")
+    if positive and positive.casefold() not in classes:
+        raise UsageError(f"--positive is {positive}; it must be {' or '.join(classes.values())}.")
+    calls = np.array([_model_call(row, list(classes.values())) for row in rows])
+    columns["model_error"] = np.where(calls == "", "", np.where(calls == columns["truth"], "no", "yes"))
+    _check_consistent(rows, columns)
+    return Reads(columns, classes.get((positive or _POSITIVE).casefold(), list(classes.values())[-1]))
+
+
+def analyze(reads: Reads, left_out_experience: str | None = None) -> dict[str, Any]:
+    """The last table leaves out one level of experience: by default, the readers who are "NOC"."""
+    levels = sorted(set(reads.columns.get("experience", np.array([])).tolist()))
+    wanted = (left_out_experience or "").casefold()
+    left_out = [
+        name for name in levels if (name.casefold() == wanted if wanted else _UNCLASSIFIED in name.casefold().split())
+    ]
+    if wanted and not left_out:
+        raise UsageError(f"No reader's experience is {left_out_experience}. The levels are {', '.join(levels)}.")
+    result = {
+        "format_version": FORMAT_VERSION,
+        "reads": len(reads.is_correct),
+        "positive": reads.positive,
+        "readers": {
+            name: _reader(reads.where(reads.columns["reader"] == name))
+            for name in np.unique(reads.columns["reader"]).tolist()
+        },
+        "associations": {
+            name: _associations(reads.where(reads.columns["assisted"] == answer))
+            for name, answer in (("assisted", "yes"), ("unassisted", "no"))
+        },
+        "mixed_model": _mixed_model(reads),
+    }
+    if left_out:
+        kept = reads.where(~np.isin(reads.columns["experience"], left_out))
+        result["mixed_model_subset"] = _mixed_model(kept) | {"left_out": left_out}
+    return result
+
+
+def _reader(reads: Reads) -> dict[str, Any]:
+    is_assisted, is_positive = reads.columns["assisted"] == "yes", reads.columns["truth"] == reads.positive
+    model_error = reads.columns["model_error"]
+    # The model's call depends on the patches that the reader chose when assisted.
+    arms = {
+        "model": (is_assisted & (model_error != ""), model_error == "no"),
+        "unassisted": (~is_assisted, reads.is_correct),
+        "assisted": (is_assisted, reads.is_correct),
+    }
+    subsets = {"accuracy": np.ones_like(is_positive), "specificity": ~is_positive, "sensitivity": is_positive}
+    figures = {
+        name: {arm: _wilson(right[own & kept]) for arm, (own, right) in arms.items()} for name, kept in subsets.items()
+    }
+    return {"experience": str(reads.columns.get("experience", [""])[0]), **figures}
+
+
+def _wilson(hits: np.ndarray) -> Estimate | None:
+    if not len(hits):
+        return None
+    low, high = stats.binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return {"value": float(hits.mean()), "low": float(low), "high": float(high)}
+
+
+def _associations(reads: Reads) -> dict[str, Any]:
+    result = {}
+    for name in ("experience", "truth", "tumor_grade", "diagnosis", "model_error"):
+        values = reads.columns.get(name, np.array([]))
+        if levels := sorted(set(values.tolist()) - {""}):
+            counts = np.array([np.bincount(~reads.is_correct[values == level], minlength=2) for level in levels])
+            by_level = {
+                level: {"correct": right, "incorrect": wrong}
+                for level, (right, wrong) in zip(levels, counts.tolist(), strict=True)
+            }
+            result[name] = {"levels": by_level, **_test(counts)}
+    return result
+
+
+def _test(counts: np.ndarray) -> dict[str, Any]:
+    if len(counts) < 2 or not counts.sum(0).all():
+        return {"p": None, "test": None}
+    pearson = stats.chi2_contingency(counts, correction=False)
+    if len(counts) == 2 and pearson.expected_freq.min() < 5:
+        return {"p": float(stats.fisher_exact(counts).pvalue), "test": "Fisher"}
+    return {"p": float(pearson.pvalue), "test": "Pearson"}
+
+
+def _mixed_model(reads: Reads) -> dict[str, Any]:
+    factors = {}
+    for name in ("assisted", "experience", "tumor_grade"):
+        values = reads.columns.get(name, np.array([]))
+        if len(levels := sorted(set(values.tolist()), key=lambda level: (level.casefold() != _EXPERTS, level))) > 1:
+            factors[name] = values, levels
+    readers, slides = reads.columns["reader"], reads.columns["slide"]
+    return {
+        "reads": len(readers),
+        "readers": len(set(readers)),
+        **odds_ratios(reads.is_correct, factors, readers, slides),
+    }
+
+
+def _text(row: Row, column: str) -> str:
+    if not (text := row.optional(column)):
+        raise row.error(f"the {column} column is empty.")
+    return text
+
+
+def _spelled_alike(values: Sequence[str]) -> list[str]:
+    first: dict[str, str] = {}
+    return [first.setdefault(" ".join(value.casefold().split()), value) for value in values]
+
+
+def _yes_or_no(row: Row) -> str:
+    for answer, spellings in _ANSWERS.items():
+        if row["assisted"].lower() in spellings.split():
+            return answer
+    raise row.error(f"assisted is '{row['assisted']}'; it must be 1 or 0, or yes or no.")
+
+
+def _model_call(row: Row, classes: Sequence[str]) -> str:
+    for own, other in (classes, classes[::-1]):
+        if (p := row.number(column := column_name(f"model_p_{own}"))) is not None:
+            if not 0 <= p <= 1:
+                raise row.error(f"{column} is {row[column]}; it must lie in 0..1.")
+            return own if p > 0.5 else other
+    return ""
+
+
+def _check_consistent(rows: Sequence[Row], columns: dict[str, np.ndarray]) -> None:
+    facts = [("slide", "truth"), ("slide", "tumor_grade"), ("reader", "experience")]
+    known: dict[tuple[str, ...], object] = {}
+    for number, row in enumerate(rows):
+        read = tuple(columns[name][number] for name in ("reader", "slide", "assisted"))
+        if known.setdefault(read, number) != number:
+            raise row.error(
+                f"{read[0]} has read {read[1]} {'with' if read[2] == 'yes' else 'without'} assistance before."
+            )
+        for owner, fact in facts:
+            if (
+                fact in columns
+                and known.setdefault((fact, columns[owner][number]), columns[fact][number]) != columns[fact][number]
+            ):
+                raise row.error(f"the {fact} of {columns[owner][number]} differs from that in an earlier row.")

@@ -1,0 +1,65 @@
+"""A heatmap in the forms that QuPath and other viewers open."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import shapely
+import tifffile
+from shapely.geometry import mapping
+
+from gleason_jax.files import replacing
+from gleason_jax.grading.heatmap import Heatmap
+from gleason_jax.reports.overlay import CLASS_COLORS
+from gleason_jax.vocabulary import CELL_UM, CLASSES
+
+# By class, each connected region as a polygon in cells: x is the column and y the row.
+Regions = dict[str, list[shapely.Polygon]]
+
+
+def class_regions(mask: np.ndarray, classes: np.ndarray) -> Regions:
+    """`classes` has an entry for each cell of `mask`. Cells that touch only at a corner are regions of their own."""
+    cells = np.argwhere(mask)
+    return {name: _merged(cells[classes == number]) for number, name in enumerate(CLASSES)}
+
+
+def _merged(cells: np.ndarray) -> list[shapely.Polygon]:
+    # Runs along a row are far fewer than cells.
+    starts = np.flatnonzero((np.diff(cells, axis=0, prepend=-2) != (0, 1)).any(1))
+    (rows, columns), lengths = cells[starts].T, np.diff(starts, append=len(cells))
+    merged = shapely.union_all(shapely.box(columns, rows, columns + lengths, rows + 1))
+    return list(shapely.get_parts(shapely.simplify(merged, 0)))
+
+
+def write_geojson(path: Path, regions: Regions, heatmap: Heatmap, qupath_origin_px: tuple[int, int]) -> None:
+    """Each region is an annotation of its own, so that a pathologist can change one at a time."""
+    corner = np.subtract(heatmap.origin_px, qupath_origin_px)
+    features = [
+        {
+            "type": "Feature",
+            "geometry": mapping(
+                shapely.transform(polygon, lambda points: (points * heatmap.pitch_px + corner).round(2))
+            ),
+            "properties": {"objectType": "annotation", "classification": {"name": name, "color": CLASS_COLORS[name]}},
+        }
+        for name, polygons in regions.items()
+        for polygon in polygons
+    ]
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps({"type": "FeatureCollection", "features": features}, allow_nan=False))
+
+
+def write_ome_tiff(path: Path, heatmap: Heatmap) -> None:
+    """A float32 channel for each class and a pixel for each cell. Outside the tissue all channels are zero."""
+    sizes = {f"PhysicalSize{axis}{part}": value for axis in "XY" for part, value in (("", CELL_UM), ("Unit", "µm"))}
+    with replacing(path) as scratch:
+        tifffile.imwrite(
+            scratch,
+            np.moveaxis(np.nan_to_num(heatmap.probabilities), -1, 0),
+            ome=True,
+            photometric="minisblack",
+            compression="zlib",
+            resolution=(1e4 / CELL_UM,) * 2,
+            resolutionunit="centimeter",
+            metadata={"axes": "CYX", "Channel": {"Name": list(CLASSES)}, **sizes},
+        )

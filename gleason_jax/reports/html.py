@@ -1,0 +1,40 @@
+"""Filling the templates in `pages`. Whatever a user's file holds is escaped."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+
+from gleason_jax import __version__
+from gleason_jax.files import replacing
+from gleason_jax.vocabulary import NOT_A_DEVICE
+
+PAGES = Path(__file__).with_name("pages")
+
+
+def format_interval(found: Mapping[str, float] | None, digits: int = 3) -> str:
+    if not found or math.isnan(found["value"]):
+        return "none"
+    return f"{found['value']:.{digits}f} ({found['low']:.{digits}f} to {found['high']:.{digits}f})"
+
+
+def format_p(p: float | None) -> str:
+    return "none" if p is None else "< 0.001" if p < 0.0005 else f"{p:.3f}"
+
+
+_environment = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(PAGES),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_environment.filters |= {"interval": format_interval, "p_value": format_p}
+_environment.globals.update(version=__version__, not_a_device=NOT_A_DEVICE)
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(_environment.get_template(template).render(values), "utf-8", "backslashreplace")
