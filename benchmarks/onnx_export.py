@@ -17,7 +17,7 @@ def window_graph(settings: ModelSettings, weights: Weights, batch: int) -> bytes
     first, last = ((window_px + side * settings.cell_px) // 2 // STRIDE for side in (-1, 1))
     x = graph.node("Slice", x, np.array([first] * 2), np.array([last] * 2), np.array([2, 3]))
     graph.nodes.append(helper.make_node("ReduceMean", [x], ["logits"], axes=[2, 3], keepdims=0))
-    return _serialized(graph, (batch, window_px, window_px, 3), (batch, len(settings.classes)))
+    return graph.serialized((batch, window_px, window_px, 3), (batch, len(settings.classes)))
 
 
 def dense_graph(settings: ModelSettings, weights: Weights, cells: int) -> bytes:
@@ -25,7 +25,7 @@ def dense_graph(settings: ModelSettings, weights: Weights, cells: int) -> bytes:
     side_px, pooled = cells * settings.cell_px, [settings.cell_px // STRIDE] * 2
     graph, x = _network(settings, weights, side_px)
     graph.nodes.append(helper.make_node("AveragePool", [x], ["logits"], kernel_shape=pooled, strides=pooled))
-    return _serialized(graph, (1, side_px, side_px, 3), (1, len(settings.classes), cells, cells))
+    return graph.serialized((1, side_px, side_px, 3), (1, len(settings.classes), cells, cells))
 
 
 def _network(settings: ModelSettings, weights: Weights, side_px: int) -> tuple["_GraphOperations", str]:
@@ -35,18 +35,8 @@ def _network(settings: ModelSettings, weights: Weights, side_px: int) -> tuple["
     return graph, forward(graph, settings.architecture.modules, x)
 
 
-def _serialized(graph: "_GraphOperations", pixels: tuple[int, ...], logits: tuple[int, ...]) -> bytes:
-    inputs = [helper.make_tensor_value_info("pixels", TensorProto.UINT8, pixels)]
-    outputs = [helper.make_tensor_value_info("logits", TensorProto.FLOAT, logits)]
-    built = helper.make_graph(graph.nodes, "xception", inputs, outputs, graph.constants)
-    return helper.make_model(built, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
-
-
-class _GraphOperations(LayerSteps[str]):
-    def __init__(self, weights: dict[str, dict[str, np.ndarray]], window_px: int) -> None:
-        self.weights = weights
-        # The side of the next pool's input.
-        self.side_px = window_px // 2
+class Graph:
+    def __init__(self) -> None:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
 
@@ -59,6 +49,20 @@ class _GraphOperations(LayerSteps[str]):
     def _constant(self, value: np.ndarray | np.generic) -> str:
         self.constants.append(numpy_helper.from_array(np.asarray(value), f"constant_{len(self.constants)}"))
         return self.constants[-1].name
+
+    def serialized(self, pixels: tuple[int, ...], logits: tuple[int, ...]) -> bytes:
+        inputs = [helper.make_tensor_value_info("pixels", TensorProto.UINT8, pixels)]
+        outputs = [helper.make_tensor_value_info("logits", TensorProto.FLOAT, logits)]
+        built = helper.make_graph(self.nodes, "network", inputs, outputs, self.constants)
+        return helper.make_model(built, opset_imports=[helper.make_opsetid("", 17)], ir_version=8).SerializeToString()
+
+
+class _GraphOperations(Graph, LayerSteps[str]):
+    def __init__(self, weights: dict[str, dict[str, np.ndarray]], window_px: int) -> None:
+        super().__init__()
+        self.weights = weights
+        # The side of the next pool's input.
+        self.side_px = window_px // 2
 
     def relu(self, x: str) -> str:
         return self.node("Relu", x)

@@ -32,8 +32,9 @@ from gleason_jax.search.data import generated_data
 from gleason_jax.search.settings import NO_AUGMENTATION, PRESETS, TINY, SearchSettings
 from gleason_jax.search.step import Rules, StepSettings, search_step, start_search
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
+from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cell_store import CellStore
-from gleason_jax.training.data.sheets import Sheet, SheetSampler, sheet_batches
+from gleason_jax.training.data.sheets import Sheet, SheetSampler
 from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.loop import TrainState, start_training, train_step
 from gleason_jax.training.objective import CellObjective
@@ -115,7 +116,7 @@ def _synthetic_batch(settings: SearchSettings) -> Sheet:
         write_synthetic_biopsy(slide := Path(scratch, "synthetic.tiff"), area_mm2=3)
         store = CellStore(Path(scratch), settings.mpp, settings.stain_target, DataOptions())
         sampler = SheetSampler([store.load(Source(slide, grade_group=0))], settings.stage.sampling, 0)
-        (sheets,) = sheet_batches(sampler, settings.stage.batch, 1, 0, range(1), slice(None))
+        (sheets,) = example_batches(sampler, settings.stage.batch, 1, 0, range(1), slice(None))
     return jax.device_put(sheets)
 
 

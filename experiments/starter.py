@@ -28,7 +28,7 @@ from gleason_jax.training.data.cell_store import CellStore, StoredImage
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions
 from gleason_jax.training.presets import SMALL
-from gleason_jax.training.recipe import Recipe, Sampling
+from gleason_jax.training.recipe import Reading, Sampling
 from gleason_jax.training.system import new_settings, train_fold, train_on_images, train_teachers
 from gleason_jax.training.workspace import Workspace
 
@@ -69,7 +69,7 @@ class Split:
     held_out: list[StoredImage]
 
 
-def load_splits(data: Path, recipe: Recipe, cache: Path) -> dict[str, Split]:
+def load_splits(data: Path, recipe: Reading, cache: Path) -> dict[str, Split]:
     """The outer folds depend on the labels alone, so every recipe gets the same ones.
 
     The final model trains on all but the benign slides of the data's own `tune` split.

@@ -7,6 +7,9 @@ __version__ = "0.2.0"
 
 # Loaded on first use, so that importing the package, and `--help`, do not import JAX.
 _EXPORTS = {
+    "CasePrediction": "assistant.explaining",
+    "Explainer": "assistant.explaining",
+    "Explanation": "assistant.explaining",
     "Grader": "api",
     "Grading": "grading.grade",
     "Piece": "grading.pieces",
@@ -15,12 +18,28 @@ _EXPORTS = {
     "UsageError": "errors",
     "grade": "api",
     "merge": "api",
+    "predict_case": "assistant.explaining",
     "regrade": "api",
 }
-__all__ = ["Grader", "Grading", "Piece", "Run", "SlideResult", "UsageError", "grade", "merge", "regrade"]
+__all__ = [
+    "CasePrediction",
+    "Explainer",
+    "Explanation",
+    "Grader",
+    "Grading",
+    "Piece",
+    "Run",
+    "SlideResult",
+    "UsageError",
+    "grade",
+    "merge",
+    "predict_case",
+    "regrade",
+]
 
 if TYPE_CHECKING:
     from gleason_jax.api import Grader, grade, merge, regrade
+    from gleason_jax.assistant.explaining import CasePrediction, Explainer, Explanation, predict_case
     from gleason_jax.errors import UsageError
     from gleason_jax.grading.grade import Grading
     from gleason_jax.grading.pieces import Piece

@@ -78,10 +78,15 @@ def read_table(path: Path, *keys: str) -> list[Row]:
 
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    with replacing(path) as scratch, scratch.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.DictWriter(file, columns)
-        writer.writeheader()
-        writer.writerows({column: _as_text(value) for column, value in row.items()} for row in rows)
+    with replacing(path) as scratch:
+        scratch.write_text(table_text(columns, rows), "utf-8", "backslashreplace", newline="")
+
+
+def table_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    writer = csv.DictWriter(text := io.StringIO(newline=""), columns)
+    writer.writeheader()
+    writer.writerows({column: _as_text(value) for column, value in row.items()} for row in rows)
+    return text.getvalue()
 
 
 def looks_like_formula(text: str) -> bool:

@@ -63,11 +63,17 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """It fails the test on a script error, a dialog, a file that does not load, or a request to another host."""
+    """It fails the test on a script error, an alert, a file that does not load, or a request to another host."""
     opened, faults = browser.new_page(viewport={"width": 1360, "height": 900}), []
-    for event in ("pageerror", "dialog", "requestfailed"):
-        opened.on(event, lambda fault: faults.append(fault))
-    opened.on("request", lambda request: request.url.startswith(("file:", "data:")) or faults.append(request))
+    opened.on("pageerror", lambda error: faults.append(error))
+    opened.on("dialog", lambda dialog: (dialog.type == "alert" and faults.append(dialog), dialog.accept()))
+    opened.on("requestfailed", lambda request: request.url.startswith("file:") and faults.append(request))
+    opened.on(
+        "request",
+        lambda request: (
+            request.url.startswith(("file:", "data:", "blob:", "http://127.0.0.1:")) or faults.append(request)
+        ),
+    )
     yield opened
     opened.close()
     assert not faults

@@ -48,3 +48,7 @@ def data_options(mpp: float | None, mask_scheme: str | None, labels: list[str] |
     if malformed := [text for text in labels or () if "=" not in text]:
         raise UsageError(f"--label '{malformed[0]}' must have the form YOURS=OURS, such as 'CaP=tumor'.")
     return DataOptions(mpp, mask_scheme, dict(text.rpartition("=")[::2] for text in labels or ()))
+
+
+def given(**values: object) -> dict[str, object]:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,11 +1,12 @@
 """The `gleason-jax` command."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from gleason_jax import __version__
-from gleason_jax.cli import diagnose, grade, judge, search, train
+from gleason_jax.cli import assist, diagnose, grade, judge, search, train
 from gleason_jax.vocabulary import NOT_A_DEVICE
 
 app = typer.Typer(
@@ -14,20 +15,15 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(grade.grade)
-app.command()(grade.demo)
-app.command()(judge.report)
-app.command()(judge.evaluate)
-app.command()(judge.reader_study)
-app.command()(grade.regrade)
-app.command()(grade.merge)
-app.command()(diagnose.inspect)
-app.command()(diagnose.doctor)
-app.command()(search.search)
-app.command()(train.train)
-app.command()(train.tune)
-app.command()(train.distill)
-app.command()(train.recalibrate)
+_COMMANDS: dict[str, tuple[Callable, ...]] = {
+    "Grading": (grade.grade, grade.demo, grade.regrade, grade.merge, diagnose.inspect, diagnose.doctor),
+    "Results": (judge.report, judge.evaluate, judge.reader_study),
+    "Training": (search.search, train.train, train.tune, train.distill, train.recalibrate),
+    "Assistant": (assist.train_classifier, assist.predict, assist.account, assist.serve, assist.export_feedback),
+}
+for panel, commands in _COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -16,6 +16,7 @@ from gleason_jax.cli.learning_options import (
     Out,
     Workers,
     data_options,
+    given,
     open_workspace,
     option,
 )
@@ -55,11 +56,11 @@ def search(
         from gleason_jax.training.recipe import read_settings
 
         chosen = PRESETS[preset or ("small" if data else "tiny")].changed(read_settings(settings) if settings else {})
-        changes = _given(
+        changes = given(
             width=width, seed=seed, slides_per_hour=slides_per_hour, members=members, random_candidates=random
         )
         batch = batch or math.ceil(chosen.stage.batch / jax.device_count()) * jax.device_count()
-        chosen = chosen.changed(changes | {"stage": _given(steps=steps, batch=batch)})
+        chosen = chosen.changed(changes | {"stage": given(steps=steps, batch=batch)})
         report = run.search(data or (), workspace, chosen, data_options(mpp, mask_scheme, labels))
     kernels = ", ".join(f"{name} {size or 'skip'}" for name, size in report["kernels"].items())
     console.out.print(f"Winner: {kernels}.\n{outputs.summarize(report)}.")
@@ -68,7 +69,3 @@ def search(
     )
     if not data:
         console.out.print("The data was generated, so this winner says nothing about tissue.", style="yellow")
-
-
-def _given(**values: object) -> dict[str, object]:
-    return {name: value for name, value in values.items() if value is not None}

@@ -1,4 +1,4 @@
-"""The four tables of a two-class reader study, in which readers see each slide with and without a model's help."""
+"""The four tables of a reader study, in which readers see each slide with and without a model's help."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from gleason_jax.tables import Row, column_name, read_table
 
 FORMAT_VERSION = 1
 
+_MODEL_P = "model_p_"
 _REQUIRED = ("reader", "slide", "assisted", "truth", "diagnosis")
 _ANSWERS = {"yes": "1 1.0 y yes true assisted with", "no": "0 0.0 n no false unassisted without"}
 # The liver study's conventions.
@@ -51,12 +52,25 @@ def load_reads(table: Path, positive: str | None = None) -> Reads:
         name.casefold(): name
         for name in sorted({*columns["truth"].tolist(), *columns["diagnosis"].tolist()}, key=str.casefold)
     }
-    if len(classes) != 2:
+    # More classes are taken if the model's columns vouch for each, as in the assistant's export. Else one is a slip.
+    vouched = all(column_name(_MODEL_P + name) in rows[0].fields for name in classes.values())
+    if len(classes) != 2 and not vouched:
         raise UsageError(f"truth and diagnosis must hold two classes between them, not {', '.join(classes.values())}.")
     if positive and positive.casefold() not in classes:
         raise UsageError(f"--positive is {positive}; it must be {' or '.join(classes.values())}.")
-    calls = np.array([_model_call(row, list(classes.values())) for row in rows])
-    columns["model_error"] = np.where(calls == "", "", np.where(calls == columns["truth"], "no", "yes"))
+    calls, truths = np.array(list(map(_model_call, rows))), np.array(list(map(column_name, columns["truth"])))
+    named = [name for name in rows[0].fields if name.startswith(_MODEL_P)]
+    if unknown := [
+        name for name in named if len(named) == 1 and name[len(_MODEL_P) :] not in map(column_name, classes)
+    ]:
+        raise UsageError(f"{unknown[0]} names none of the classes, {', '.join(classes.values())}.")
+    # One column speaks of its own class: the model called that, or else the other.
+    is_right = (
+        (calls == truths)
+        if len(named) != 1
+        else (calls == named[0][len(_MODEL_P) :]) == (truths == named[0][len(_MODEL_P) :])
+    )
+    columns["model_error"] = np.where(calls == "", "", np.where(is_right, "no", "yes"))
     _check_consistent(rows, columns)
     return Reads(columns, classes.get((positive or _POSITIVE).casefold(), list(classes.values())[-1]))
 
@@ -168,13 +182,15 @@ def _yes_or_no(row: Row) -> str:
     raise row.error(f"assisted is '{row['assisted']}'; it must be 1 or 0, or yes or no.")
 
 
-def _model_call(row: Row, classes: Sequence[str]) -> str:
-    for own, other in (classes, classes[::-1]):
-        if (p := row.number(column := column_name(f"model_p_{own}"))) is not None:
-            if not 0 <= p <= 1:
-                raise row.error(f"{column} is {row[column]}; it must lie in 0..1.")
-            return own if p > 0.5 else other
-    return ""
+def _model_call(row: Row) -> str:
+    """The likeliest class as its column names it, "other" if that has no column, or nothing."""
+    found = {name: p for name in row.fields if name.startswith(_MODEL_P) and (p := row.number(name)) is not None}
+    if wrong := [name for name, p in found.items() if not 0 <= p <= 1]:
+        raise row.error(f"{wrong[0]} is {row[wrong[0]]}; it must lie in 0..1.")
+    if not found:
+        return ""
+    best = max(found, key=found.__getitem__)
+    return best[len(_MODEL_P) :] if found[best] > 1 - sum(found.values()) else "other"
 
 
 def _check_consistent(rows: Sequence[Row], columns: dict[str, np.ndarray]) -> None:

@@ -4,7 +4,8 @@ import functools
 import queue
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,9 +26,9 @@ from gleason_jax.inference.devices import (
     enable_compilation_cache,
     fastest_precision,
 )
-from gleason_jax.inference.plan import Chunk, neighbor_table, plan_chunks
+from gleason_jax.inference.plan import Chunk, lone_blocks, neighbor_table, plan_chunks
 from gleason_jax.models.model import Model
-from gleason_jax.networks.architecture import STRIDE
+from gleason_jax.networks.architecture import KERNELS, STRIDE
 from gleason_jax.networks.size import receptive_field
 from gleason_jax.networks.weights import Weights, fold_batch_norm
 from gleason_jax.vocabulary import WINDOW_CELLS, Context, Precision
@@ -51,7 +52,7 @@ class _Replica:
 
     device: jax.Device
     members: list = field(default_factory=list)
-    compiled: dict[int, jax.stages.Compiled] = field(default_factory=dict)
+    compiled: dict[tuple[int, ...], jax.stages.Compiled] = field(default_factory=dict)
     launching: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -107,15 +108,25 @@ class Engine:
 
     def logits(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The same as `[members, graded, classes]`, on the device that has been free longest."""
-        replica = self._free.get()
-        try:
+        with self._replica() as replica:
             if self.context == "window":
                 maps = list(map(functools.partial(self._window_logits, replica), chunks, pixels))
             else:
                 maps = self._tissue_logits(replica, chunks, pixels)
+        return [logits.mean((2, 3)) for logits in maps]
+
+    def logit_map(self, square: np.ndarray) -> np.ndarray:
+        """The members' mean `[s / 32, s / 32, classes]` for one uint8 image `[s, s, 3]`."""
+        with self._replica() as replica:
+            return self._run(replica, square[None], lone_blocks(1, max(KERNELS)), 1).mean(0)[0]
+
+    @contextmanager
+    def _replica(self) -> Iterator[_Replica]:
+        replica = self._free.get()
+        try:
+            yield replica
         finally:
             self._free.put(replica)
-        return [logits.mean((2, 3)) for logits in maps]
 
     def _tissue_logits(
         self, replica: _Replica, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]
@@ -133,8 +144,7 @@ class Engine:
     def _window_logits(self, replica: _Replica, chunk: Chunk, pixels: np.ndarray) -> np.ndarray:
         # A window is a large block that has no neighbors.
         at_once = self.limits.windows_at_once
-        alone = np.full((at_once, 3, 3), gleason_kernels.ABSENT, np.int32)
-        alone[:, 1, 1] = np.arange(at_once)
+        alone = lone_blocks(at_once)
         margin_px = (WINDOW_CELLS - 1) * self._cell_px // 2
         center = slice(margin_px // STRIDE, (margin_px + self._cell_px) // STRIDE)
         table = neighbor_table(chunk.cells, _WINDOW_REACH)[: chunk.graded]
@@ -152,11 +162,11 @@ class Engine:
         with replica.launching:
             if not replica.members:
                 replica.members = [self._on_device(weights, replica.device) for weights in self.model.members]
-            if len(pixels) not in replica.compiled:
+            if pixels.shape not in replica.compiled:
                 started = time.perf_counter()
-                replica.compiled[len(pixels)] = self._lower(replica.members[0], *inputs).compile(COMPILER_OPTIONS)
+                replica.compiled[pixels.shape] = self._lower(replica.members[0], *inputs).compile(COMPILER_OPTIONS)
                 self.compile_seconds += time.perf_counter() - started
-            launched = [replica.compiled[len(pixels)](member, *inputs) for member in replica.members]
+            launched = [replica.compiled[pixels.shape](member, *inputs) for member in replica.members]
         return np.stack(jax.device_get(launched))
 
     def _choose_kernels(self) -> frozenset[Case]:

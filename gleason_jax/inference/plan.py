@@ -51,3 +51,10 @@ def neighbor_table(cells: np.ndarray, radius: int) -> np.ndarray:
     grid = np.full((rows.max() + span, columns.max() + span), ABSENT, np.int32)
     grid[rows + radius, columns + radius] = np.arange(len(cells))
     return np.lib.stride_tricks.sliding_window_view(grid, (span, span))[rows, columns]
+
+
+def lone_blocks(count: int, span: int = 3) -> np.ndarray:
+    """The neighbor table of whole images, each a block by itself."""
+    table = np.full((count, span, span), ABSENT, np.int32)
+    table[:, span // 2, span // 2] = np.arange(count)
+    return table

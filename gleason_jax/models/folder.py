@@ -1,16 +1,18 @@
 """A model on disk: JSON and safetensors, so that loading one runs no code from it."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
 from gleason_jax.errors import UsageError, describe_validation
 from gleason_jax.files import replacing, write_json
 from gleason_jax.grading.svm import Svm
+from gleason_jax.models.classifier import KIND, Classifier, ClassifierSettings
 from gleason_jax.models.model import FORMAT_VERSION, Model, ModelSettings
 from gleason_jax.networks.weights import Weights
 
@@ -20,6 +22,12 @@ _SVM_FILE = "svm.safetensors"
 
 
 def load_model(folder: str | Path = STARTER) -> Model:
+    if isinstance(model := load_any_model(folder), Classifier):
+        raise UsageError(f"{folder} is a patch classifier, not a Gleason model. Use it with predict or serve.")
+    return model
+
+
+def load_any_model(folder: str | Path) -> Model | Classifier:
     folder = Path(folder)
     if not (folder / SETTINGS_FILE).is_file():
         raise UsageError(f"{folder} is not a model folder: it has no {SETTINGS_FILE}.")
@@ -29,6 +37,10 @@ def load_model(folder: str | Path = STARTER) -> Model:
             raise ValueError(f"its format is version {fields['format_version']}; upgrade gleason-jax to read it")
         # The JSON names what belongs to the model, so that a lost file cannot go unnoticed.
         member_count, has_svm = fields.pop("members"), fields.pop("svm")
+        if fields.get("kind") == KIND:
+            return Classifier(
+                ClassifierSettings.model_validate(fields), safetensors.numpy.load_file(_member_path(folder, 0))
+            )
         return Model(
             ModelSettings.model_validate(fields),
             tuple(safetensors.numpy.load_file(_member_path(folder, index)) for index in range(member_count)),
@@ -43,16 +55,22 @@ def load_model(folder: str | Path = STARTER) -> Model:
 
 
 def save_model(model: Model, folder: str | Path) -> None:
+    _save(Path(folder), model.settings, model.members, model.svm)
+
+
+def save_classifier(classifier: Classifier, folder: str | Path) -> None:
+    _save(Path(folder), classifier.settings, [classifier.weights], None)
+
+
+def _save(folder: Path, settings: BaseModel, members: Sequence[Weights], svm: Svm | None) -> None:
     """Never overwrites a model. `model.json` is written last and marks the folder as whole."""
-    folder = Path(folder)
     if (folder / SETTINGS_FILE).exists():
         raise UsageError(f"{folder} already holds a model.")
-    for index, weights in enumerate(model.members):
+    for index, weights in enumerate(members):
         save_arrays(weights, _member_path(folder, index))
-    if model.svm:
-        save_arrays(vars(model.svm), folder / _SVM_FILE)
-    fields = model.settings.model_dump(mode="json") | {"members": len(model.members), "svm": model.svm is not None}
-    write_json(folder / SETTINGS_FILE, fields)
+    if svm:
+        save_arrays(vars(svm), folder / _SVM_FILE)
+    write_json(folder / SETTINGS_FILE, settings.model_dump(mode="json") | {"members": len(members), "svm": bool(svm)})
 
 
 def _member_path(folder: Path, index: int) -> Path:

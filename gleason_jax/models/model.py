@@ -97,16 +97,19 @@ class Model:
     @functools.cached_property
     def label(self) -> str:
         """The name, and a hash of everything that decides a grade, such as `starter@1a2b3c4d`."""
-        return f"{self.settings.name}@{self._hash(_DESCRIPTION, *self.members, vars(self.svm) if self.svm else {})[:8]}"
+        digest = content_hash(self.settings, set(), *self.members, vars(self.svm) if self.svm else {})
+        return f"{self.settings.name}@{digest[:8]}"
 
     @functools.cached_property
     def networks_hash(self) -> str:
         """Of everything in the model that decides a heatmap."""
-        return self._hash(_DESCRIPTION | {"thresholds", "context"}, *self.members)[:16]
+        return content_hash(self.settings, {"thresholds", "context"}, *self.members)[:16]
 
-    def _hash(self, left_out: set[str], *groups: Weights) -> str:
-        digest = hashlib.sha256(self.settings.model_dump_json(exclude=left_out).encode())
-        for arrays in groups:
-            for name in sorted(arrays):
-                digest.update(np.ascontiguousarray(arrays[name]).data)
-        return digest.hexdigest()
+
+def content_hash(settings: BaseModel, left_out: set[str], *groups: Weights) -> str:
+    """What only describes a model is always left out."""
+    digest = hashlib.sha256(settings.model_dump_json(exclude=_DESCRIPTION | left_out).encode())
+    for arrays in groups:
+        for name in sorted(arrays):
+            digest.update(np.ascontiguousarray(arrays[name]).data)
+    return digest.hexdigest()

@@ -11,6 +11,7 @@ from gleason_jax.slides.folders import is_dicom, parts_of, slides_in
 from gleason_jax.slides.pixel_size import check_fallback, mpp_in
 from gleason_jax.tables import CASE_COLUMNS, TABLE_SUFFIXES, Row, read_table
 
+_PATH_COLUMNS = ("slide", "patch", "image")
 _HE = re.compile(r"h(and)?es?|ha?emato(xylin|xilin)e?(and)?eosine?")
 
 
@@ -53,7 +54,7 @@ def _requests_in(source: Path) -> Iterator[SlideRequest]:
     if os.path.isdir(source):
         yield from map(SlideRequest, slides_in(source))
     elif source.suffix.lower() in TABLE_SUFFIXES:
-        yield from map(_listed, read_table(source, "slide"))
+        yield from map(_listed, read_table(source, *_PATH_COLUMNS))
     elif os.path.exists(source):
         yield SlideRequest(source)
     else:
@@ -61,7 +62,7 @@ def _requests_in(source: Path) -> Iterator[SlideRequest]:
 
 
 def _listed(row: Row) -> SlideRequest:
-    path = row.path("slide")
+    path = row.path(next(column for column in _PATH_COLUMNS if column in row.fields))
     # A DICOM slide is often known by its folder.
     if os.path.isdir(path) and len(inside := list(slides_in(path))) == 1:
         (path,) = inside

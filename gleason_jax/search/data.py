@@ -7,9 +7,10 @@ from itertools import compress
 
 from gleason_jax.search.generated import SPACINGS, GeneratedSheets
 from gleason_jax.search.settings import SearchSettings
+from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cases import assign_folds, train_split
 from gleason_jax.training.data.cell_store import StoredImage
-from gleason_jax.training.data.sheets import Sheet, SheetSampler, sheet_batches
+from gleason_jax.training.data.sheets import Sheet, SheetSampler
 from gleason_jax.training.loop import Feed
 from gleason_jax.training.recipe import Stage
 from gleason_jax.training.workspace import describe_images
@@ -30,7 +31,7 @@ class SearchData:
     def feed(self, stage: Stage, seed: int, workers: int) -> Feed:
         def batches(steps: range, part: slice) -> Iterator[tuple[Sheet, Sheet]]:
             training, tuning = (
-                sheet_batches(sampler, stage.batch, stage.sampling.reuse, -(-workers // 2), steps, part)
+                example_batches(sampler, stage.batch, stage.sampling.reuse, -(-workers // 2), steps, part)
                 for sampler in (self.training, self.tuning)
             )
             with closing(training), closing(tuning):  # type: ignore[type-var]

@@ -21,7 +21,8 @@ from gleason_jax.networks.xception import Xception
 from gleason_jax.search import figures, speed
 from gleason_jax.search.data import GENERATED, SearchData
 from gleason_jax.search.settings import SearchSettings
-from gleason_jax.training.data.sheets import Sheet, sheet_batches
+from gleason_jax.training.data.batches import example_batches
+from gleason_jax.training.data.sheets import Sheet
 from gleason_jax.training.workspace import Workspace
 from gleason_jax.vocabulary import CELL_UM
 
@@ -107,7 +108,7 @@ def _winner_model(outcome: Outcome, data: SearchData, settings: SearchSettings) 
         copy(jnp.asarray(sheets.pixels), jnp.asarray(sheets.visible))
         return nnx.state(copy, nnx.BatchStat)
 
-    batches = sheet_batches(data.training, _NORM_BATCH_SHEETS, 1, 0, range(_NORM_BATCHES), slice(None))
+    batches = example_batches(data.training, _NORM_BATCH_SHEETS, 1, 0, range(_NORM_BATCHES), slice(None))
     measured = [statistics_of(state, sheets) for sheets in batches]
     nnx.update(network, jax.tree.map(lambda *arrays: np.mean(arrays, 0), *measured))
     described = ModelSettings(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import tifffile
@@ -14,7 +15,7 @@ from gleason_jax.errors import DamagedSlideError, SlideError
 from gleason_jax.slides import tiles
 from gleason_jax.slides.folders import OPENSLIDE_SUFFIXES, PICTURE_SUFFIXES, UNSUPPORTED_SUFFIXES, is_dicom, parts_of
 from gleason_jax.slides.pixel_size import Mpp, choose_mpp
-from gleason_jax.slides.slide import Level, Pair, Slide, check_dimensions
+from gleason_jax.slides.slide import MAX_TILE_PX, Level, Pair, Slide, check_dimensions
 from gleason_jax.slides.tiff import needs_openslide, tiff_levels
 
 MAX_SIDE_MM = 100
@@ -61,12 +62,8 @@ def open_file(path: Path, on_tile: Callable[[], None] = lambda: None) -> Iterato
                     raise DamagedSlideError("it is empty")
         except OSError as error:
             raise SlideError(f"The file cannot be opened: {error.strerror}.") from error
-        try:
+        with _naming_damage():
             found = _read_header(path, stack)
-        except (SlideError, ImportError):
-            raise
-        except Exception as error:  # A parser can fail in any way on a broken header.
-            raise DamagedSlideError(str(error) or type(error).__name__) from error
         for level in found.levels:
             check_dimensions(level.size_px, level.tile_px)
         guarded = (replace(level, read_tile=functools.partial(_read_tile, level, on_tile)) for level in found.levels)
@@ -76,7 +73,7 @@ def open_file(path: Path, on_tile: Callable[[], None] = lambda: None) -> Iterato
 def _read_header(path: Path, stack: ExitStack) -> SlideFile:
     # The other libraries take a while to load, and most archives never need them.
     if path.suffix.lower() in PICTURE_SUFFIXES:
-        return SlideFile("Pillow", (_picture_level(path),), None)
+        return open_picture(path)
     if is_dicom(path):
         from gleason_jax.slides.dicom import dicom_levels
 
@@ -101,11 +98,33 @@ def _read_tile(level: Level, on_tile: Callable[[], None], column: int, row: int,
     return None if pixels is None else tiles.black_fill_as_glass(pixels)
 
 
-def _picture_level(path: Path) -> Level:
-    with Image.open(path, formats=("PNG", "JPEG")) as image:
-        check_dimensions(image.size, image.size)
+def open_picture(
+    file: Path | BinaryIO, max_pixels: int = MAX_TILE_PX, check_size: Callable[[Pair], None] = lambda _: None
+) -> SlideFile:
+    """A PNG or JPEG file, which is decoded at once if its size passes."""
+    with _naming_damage(), Image.open(file, formats=("PNG", "JPEG")) as image:
+        if image.width * image.height > max_pixels:
+            raise SlideError(
+                f"The picture has {image.width:,} × {image.height:,} px; the limit is {max_pixels:,} pixels."
+            )
+        check_size(image.size)
         if Image.getmodebase(image.mode) == "L" and image.mode != "P":
             raise SlideError("The slide is not a brightfield color image: it is grayscale.")
         alpha = "straight" if image.has_transparency_data else None
         pixels = tiles.as_rgb8(np.asarray(image.convert("RGBA" if alpha else "RGB")), 8, alpha)
-    return Level(image.size, image.size, (1, 1), lambda _column, _row, reduction: tiles.shrink(pixels, reduction))
+    level = Level(image.size, image.size, (1, 1), lambda _column, _row, reduction: tiles.shrink(pixels, reduction))
+    return SlideFile("Pillow", (level,), None)
+
+
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    try:
+        yield
+    except (SlideError, ImportError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise SlideError(f"The picture is too large: {error}") from error
+    except Image.UnidentifiedImageError as error:
+        raise DamagedSlideError("it is neither PNG nor JPEG") from error
+    except Exception as error:  # A parser can fail in any way on a broken header.
+        raise DamagedSlideError(str(error) or type(error).__name__) from error

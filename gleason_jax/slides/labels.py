@@ -30,7 +30,7 @@ _PATTERN = re.compile(r"(?:gp|g|gs|gleason|pattern|gleasonpattern|(?=\d\+))([345
 
 def resolve_labels(names: Iterable[str], renamed: Mapping[str, str], where: object) -> dict[str, Label]:
     """The label for each name. `renamed` maps a data set's own names to ours, and comes first."""
-    found = {name: _parse(name, renamed) for name in sorted(set(names))}
+    found = {name: parse_label(name, renamed) for name in sorted(set(names))}
     if unknown := [name for name, label in found.items() if label is None]:
         raise UsageError(
             f"{where}: unknown label {', '.join(map(repr, unknown))}. Labels found: {', '.join(map(repr, found))}. "
@@ -40,14 +40,14 @@ def resolve_labels(names: Iterable[str], renamed: Mapping[str, str], where: obje
 
 
 def is_label_name(name: str, renamed: Mapping[str, str]) -> bool:
-    return _parse(name, renamed) is not None
+    return parse_label(name, renamed) is not None
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_*-]", "", name.casefold())
 
 
-def _parse(name: str, renamed: Mapping[str, str]) -> Label | None:
-    name = next((ours for theirs, ours in renamed.items() if _plain(theirs) == _plain(name)), name)
-    pattern = _PATTERN.fullmatch(_plain(name))
-    return Label(int(pattern[1]) - 2) if pattern else _LABEL_OF.get(_plain(name))
+def parse_label(name: str, renamed: Mapping[str, str]) -> Label | None:
+    name = next((ours for theirs, ours in renamed.items() if plain_name(theirs) == plain_name(name)), name)
+    pattern = _PATTERN.fullmatch(plain_name(name))
+    return Label(int(pattern[1]) - 2) if pattern else _LABEL_OF.get(plain_name(name))

@@ -14,7 +14,8 @@ from gleason_jax.training.held_out import HeldOut
 from gleason_jax.training.second_stage import GradedCells
 from gleason_jax.vocabulary import CLASSES, GP3, GP4, GP5, NON_TUMOR
 
-_CELLS = (80, 1200)
+# Small ones stand for the pieces of tissue that are graded alone.
+_CELLS = (20, 1200)
 _SMALLEST_FOCUS_CELLS = 4
 _MIN_POOL_CELLS = 30
 # How often each pair of first and second patterns is drawn; `None` is a benign slide.
@@ -29,15 +30,22 @@ _SCORES = {
 }
 
 
-def make_composites(held_out: Sequence[HeldOut], count: int, seed: int) -> list[GradedCells]:
-    """Each draws on one fold, and for each class on one slide, since a network errs by the slide."""
-    pools: dict[int, dict[int, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+# A case, and its cells of one class.
+_Pool = tuple[str, np.ndarray]
+
+
+def make_composites(held_out: Sequence[HeldOut], cases: Sequence[str], count: int, seed: int) -> list[GradedCells]:
+    """Each draws on one fold, and for each class on one slide, since a network errs by the slide.
+
+    A composite takes the case of its first pattern, or cross-validation would reward an SVM for knowing that slide.
+    """
+    pools: dict[int, dict[int, list[_Pool]]] = defaultdict(lambda: defaultdict(list))
     has_slides = {label for one in held_out if not one.image.source.is_patch for label in np.unique(one.labels)}
-    for one in held_out:
+    for one, case in zip(held_out, cases, strict=True):
         for label in set(np.unique(one.labels).tolist()) & set(range(len(CLASSES))):
             # Patches fill in only for a class that no slide has.
             if not (one.image.source.is_patch and label in has_slides):
-                pools[one.fold][label].append(one.probabilities[one.labels == label])
+                pools[one.fold][label].append((case, one.probabilities[one.labels == label]))
     possible = [
         (fold, score, weight)
         for fold, by_label in sorted(pools.items())
@@ -49,28 +57,27 @@ def make_composites(held_out: Sequence[HeldOut], count: int, seed: int) -> list[
     generator = np.random.default_rng(seed)
     weights = np.array([weight for _, _, weight in possible])
     drawn = (possible[index] for index in generator.choice(len(possible), count, p=weights / weights.sum()))
-    return [_composite(generator, pools[fold], score, f"composite {n}") for n, (fold, score, _) in enumerate(drawn)]
+    return [_composite(generator, pools[fold], score) for fold, score, _ in drawn]
 
 
 def _composite(
-    generator: np.random.Generator, pools: dict[int, list[np.ndarray]], score: tuple[int, int] | None, case: str
+    generator: np.random.Generator, pools: dict[int, list[_Pool]], score: tuple[int, int] | None
 ) -> GradedCells:
     total = round(np.exp(generator.uniform(*np.log(_CELLS))))
     counts = np.zeros(len(CLASSES), int)
     if score:
-        tumor = max(_SMALLEST_FOCUS_CELLS, round(0.95 * total * generator.random() ** 2))
+        tumor = max(_SMALLEST_FOCUS_CELLS, round(total * min(1, 1.15 * generator.random() ** 2)))
         second = max(1, int(tumor * generator.uniform(0.05, 0.49)))
         np.add.at(counts, list(score), [tumor - second, second])
     counts[NON_TUMOR] = total - counts.sum()
-    cells = [_draw_cells(generator, pools[label], count) for label, count in enumerate(counts) if count]
+    drawn = {label: _draw_cells(generator, pools[label], count) for label, count in enumerate(counts) if count}
+    cells, (case, _) = np.concatenate([cells for _, cells in drawn.values()]), drawn[score[0] if score else NON_TUMOR]
     shares = counts[GP3:] / max(counts[GP3:].sum(), 1)
-    return GradedCells(
-        np.concatenate(cells), grade_group(gleason_score(shares)), case, class_shares=tuple(counts / total)
-    )
+    return GradedCells(cells, grade_group(gleason_score(shares)), case, class_shares=tuple(counts / total))
 
 
-def _draw_cells(generator: np.random.Generator, slides: list[np.ndarray], count: int) -> np.ndarray:
-    pool = slides[generator.integers(len(slides))]
+def _draw_cells(generator: np.random.Generator, slides: list[_Pool], count: int) -> _Pool:
+    case, pool = slides[generator.integers(len(slides))]
     while len(pool) < _MIN_POOL_CELLS:
-        pool = np.concatenate([pool, slides[generator.integers(len(slides))]])
-    return pool[generator.integers(len(pool), size=count)]
+        pool = np.concatenate([pool, slides[generator.integers(len(slides))][1]])
+    return case, pool[generator.integers(len(pool), size=count)]

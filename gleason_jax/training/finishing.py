@@ -46,10 +46,11 @@ def finish_model(
             one for fold, (networks, images) in enumerate(folds) for one in hold_out(networks, context, images, fold)
         ]
     on_progress("Second stage", 0, 1)
-    slides = _graded_slides(held_out)
+    cases = list(map(str, case_numbers([one.image for one in held_out])))
+    slides = _graded_slides(held_out, cases)
     if composites is None:
         composites = DEFAULT_COMPOSITES if scarce_grades(slides, FOLDS) else 0
-    made = make_composites(held_out, composites, seed)
+    made = make_composites(held_out, cases, composites, seed)
     stage = fit_second_stage(slides + made)
     on_progress("Second stage", 1, 1)
     figures = {
@@ -87,9 +88,9 @@ def _scorable(held_out: Sequence[HeldOut]) -> Sequence[HeldOut]:
     return [one for one in held_out if one.image.source.case or not one.image.source.is_patch] or held_out
 
 
-def _graded_slides(held_out: Sequence[HeldOut]) -> list[GradedCells]:
+def _graded_slides(held_out: Sequence[HeldOut], cases: Sequence[str]) -> list[GradedCells]:
     return [
-        GradedCells(one.probabilities, source.grade_group, str(case), source.pattern_shares)
-        for one, case in zip(held_out, case_numbers([one.image for one in held_out]), strict=True)
+        GradedCells(one.probabilities, source.grade_group, case, source.pattern_shares)
+        for one, case in zip(held_out, cases, strict=True)
         if (source := one.image.source).grade_group is not None and not source.is_patch
     ]

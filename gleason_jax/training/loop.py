@@ -2,9 +2,9 @@
 
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -51,6 +51,8 @@ class Task:
     optimizer: optax.GradientTransformation
     feed: Feed
     teachers: Sequence[Network] = ()
+    # Values for an optimizer made by `optax.inject_hyperparams`.
+    hyperparameters: Mapping[str, float] = field(default_factory=dict)
 
 
 def fit(
@@ -60,6 +62,8 @@ def fit(
     for teacher in task.teachers:
         teacher.eval()
     graph, state = start_training(network, task.optimizer)
+    for name, value in task.hyperparameters.items():
+        state = state._replace(optimizer=optax.tree.set(state.optimizer, **{name: jnp.float32(value)}))
     teacher_graph, teacher_state = nnx.split(list(task.teachers))
     step = functools.partial(
         train_step, graphs=(graph, teacher_graph), objective=task.objective, optimizer=task.optimizer

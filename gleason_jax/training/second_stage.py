@@ -51,21 +51,27 @@ def fit_second_stage(slides: Sequence[GradedCells]) -> SecondStage:
     grades = np.array([grade_index(slide.grade_group) for slide in slides], int)
     report: dict = {"slides": dict(zip(GRADES, np.bincount(grades, minlength=len(GRADES)).tolist(), strict=True))}
     cases = [slide.case for slide in slides]
-    if len(set(cases)) < FOLDS:
-        return SecondStage(Thresholds(), None, report)
-    splits = list(GroupKFold(FOLDS, shuffle=True, random_state=0).split(cases, groups=cases))
-    thresholds = _fit_thresholds(slides, splits)
+    splits = (
+        list(GroupKFold(FOLDS, shuffle=True, random_state=0).split(cases, groups=cases))
+        if len(set(cases)) >= FOLDS
+        else []
+    )
+    thresholds = _fit_thresholds(slides, splits) if splits else Thresholds()
     if scarce_grades(slides, MIN_SLIDES_A_GRADE):
         return SecondStage(thresholds, None, report)
     features = np.array([slide_features(s.probabilities, cell_classes(s.probabilities, thresholds)) for s in slides])
-    errors = np.array(
-        [cross_val_predict(SVC(C=c, gamma=g), features, grades, cv=splits) != grades for c, g in _SVM_GRID]
-    )
-    choice = int(errors.mean(1).argmin())
-    choice = choice if _is_clear_gain(errors[0].astype(float) - errors[choice]) else 0
+    choice = 0
+    if splits:
+        errors = np.array(
+            [cross_val_predict(SVC(C=c, gamma=g), features, grades, cv=splits) != grades for c, g in _SVM_GRID]
+        )
+        choice = int(errors.mean(1).argmin())
+        choice = choice if _is_clear_gain(errors[0].astype(float) - errors[choice], cases) else 0
+        report["cross_validated_agreement"] = round(1 - errors[choice].mean(), 4)
     penalty, gamma = _SVM_GRID[choice]
-    report |= {"penalty": penalty, "gamma": gamma, "cross_validated_agreement": round(1 - errors[choice].mean(), 4)}
-    return SecondStage(thresholds, fit_svm(features, grades, penalty, gamma), report)
+    return SecondStage(
+        thresholds, fit_svm(features, grades, penalty, gamma), report | {"penalty": penalty, "gamma": gamma}
+    )
 
 
 def _fit_thresholds(slides: Sequence[GradedCells], splits: Sequence[tuple[np.ndarray, np.ndarray]]) -> Thresholds:
@@ -79,7 +85,7 @@ def _fit_thresholds(slides: Sequence[GradedCells], splits: Sequence[tuple[np.nda
         gains = np.zeros(len(slides))
         for fitted, held in splits:
             gains[held] = errors[0, held] - errors[errors[:, fitted].mean(1).argmin(), held]
-        if _is_clear_gain(gains):
+        if _is_clear_gain(gains, [slide.case for slide in slides]):
             thresholds = replace(thresholds, **{name: grid[errors.mean(1).argmin()]})
     return thresholds
 
@@ -98,6 +104,7 @@ def _error(slide: GradedCells, thresholds: Thresholds) -> float:
     return float(grade_index(grade_group(gleason_score(shares))) != grade_index(slide.grade_group))
 
 
-def _is_clear_gain(gains: np.ndarray) -> bool:
-    """Above one standard error."""
-    return bool(gains.mean() > gains.std() / np.sqrt(len(gains)))
+def _is_clear_gain(gains: np.ndarray, cases: Sequence[str]) -> bool:
+    """Above one standard error, in which a case counts once however many slides it has."""
+    by_case = np.bincount(np.unique(cases, return_inverse=True)[1], gains)
+    return bool(by_case.mean() > by_case.std() / np.sqrt(len(by_case)))

@@ -18,8 +18,9 @@ from gleason_jax.inference.devices import enable_compilation_cache
 from gleason_jax.models.folder import SETTINGS_FILE, save_arrays
 from gleason_jax.networks.network import Network
 from gleason_jax.threads import usable_cores
+from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cell_store import CellStore, StoredImage
-from gleason_jax.training.data.sheets import SheetSampler, sheet_batches
+from gleason_jax.training.data.sheets import SheetSampler
 from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.loop import Feed, Task, fit
 from gleason_jax.training.metrics_log import plot_curves
@@ -98,27 +99,36 @@ class Workspace:
         seed: int,
         teachers: Sequence[Network] = (),
     ) -> None:
-        """Trains `network` in place, or loads what this stage gave before."""
-        folder = self.folder / name
-        result = folder / "weights.safetensors"
+        def task() -> Task:
+            sampler = SheetSampler(images, stage.sampling, seed, unlabelled_too=bool(teachers))
+            batches = functools.partial(example_batches, sampler, stage.batch, stage.sampling.reuse, self.worker_count)
+            objective = CellObjective(stage.loss, stage.augmentation, stage.teacher_share)
+            return Task(
+                objective,
+                build_optimizer(stage.optimizer, stage.steps),
+                Feed(batches, stage.batch, stage.steps, seed),
+                teachers,
+            )
+
+        self.run_task(name, network, task)
+
+    def run_task(self, name: str, network: Network, make_task: Callable[[], Task]) -> None:
+        """Trains `network` in place, or loads what the stage of this name gave before."""
+        folder, result = self.folder / name, self.weights_file(name)
         if result.exists():
             network.load_weights(safetensors.numpy.load_file(result))
             return
         enable_compilation_cache()
-        sampler = SheetSampler(images, stage.sampling, seed, unlabelled_too=bool(teachers))
-        batches = functools.partial(sheet_batches, sampler, stage.batch, stage.sampling.reuse, self.worker_count)
-        task = Task(
-            CellObjective(stage.loss, stage.augmentation, stage.teacher_share),
-            build_optimizer(stage.optimizer, stage.steps),
-            Feed(batches, stage.batch, stage.steps, seed),
-            teachers,
-        )
-        fit(network, task, folder, self.checkpoint_every, lambda done: self.on_progress(name, done, stage.steps))
+        task = make_task()
+        fit(network, task, folder, self.checkpoint_every, lambda done: self.on_progress(name, done, task.feed.steps))
         if jax.process_index() == 0:
             save_arrays(network.weights(), result)
             shutil.rmtree(folder / "checkpoints")
             plot_curves(self.folder)
         multihost_utils.sync_global_devices(name)
+
+    def weights_file(self, stage_name: str) -> Path:
+        return self.folder / stage_name / "weights.safetensors"
 
 
 def describe_images(images: Sequence[StoredImage]) -> str:

@@ -59,8 +59,8 @@ def test_the_papers_figures_from_its_counts(evaluate):
         (found["agreement"], (0.785, 0.755, 0.814), 0.01),
         (found["tumor_agreement"], (0.717, 0.679, 0.753), 0.01),
         (external["agreement"], (0.801, 0.757, 0.845), 0.01),
-        # Of 175 slides, so its interval moves by 0.006 with each slide.
-        (external["tumor_agreement"], (0.714, 0.657, 0.777), 0.02),
+        # Of 175 slides, so its ends move by 0.006 with each slide and depend on the draws.
+        (external["tumor_agreement"], (0.714, 0.657, 0.777), 0.015),
     ):
         assert round(figure["value"], 3) == published[0]
         assert (figure["low"], figure["high"]) == pytest.approx(published[1:], abs=allowed)

@@ -10,8 +10,9 @@ from PIL import Image
 
 from gleason_jax.errors import UsageError
 from gleason_jax.slides.labels import Label
+from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cases import assign_folds, case_numbers
-from gleason_jax.training.data.sheets import SheetSampler, sheet_batches
+from gleason_jax.training.data.sheets import SheetSampler
 from gleason_jax.training.recipe import Sampling
 from tests import drawing
 from tests.training import lab
@@ -93,8 +94,8 @@ def test_labels_stay_on_their_pixels(images, collage_share):
 @pytest.mark.parametrize(("reuse", "workers"), [(1, 0), (3, 0), (2, 2)])
 def test_batches_depend_on_the_step_alone(images, reuse, workers):
     sampler = SheetSampler(images, Sampling(sheet_cells=2, reuse=reuse), 0)
-    whole = [batch.pixels for batch in sheet_batches(sampler, 4, reuse, 0, range(8), slice(None))]
-    part = [np.array(batch.pixels) for batch in sheet_batches(sampler, 4, reuse, workers, range(4, 8), slice(2, 4))]
+    whole = [batch.pixels for batch in example_batches(sampler, 4, reuse, 0, range(8), slice(None))]
+    part = [np.array(batch.pixels) for batch in example_batches(sampler, 4, reuse, workers, range(4, 8), slice(2, 4))]
     np.testing.assert_array_equal(part[:4], np.array(whole)[4:8, 2:])
     assert len({batch.tobytes() for batch in whole}) == -(-8 // reuse)
 

@@ -54,7 +54,8 @@ def test_composites_draw_on_one_fold_and_are_graded_by_the_rule():
         for fold in range(2)
         for label in range(4)
     ]
-    composites = make_composites(held_out, 200, 0)
+    composites = make_composites(held_out, list("abcdefgh"), 200, 0)
+    assert {made.case for made in composites if made.grade_group in (1, 2)} == {"b", "f"}, "their GP3 slides"
     assert {grade_index(made.grade_group) for made in composites} == set(range(5))
     assert min(np.mean(made.probabilities[:, 0] < 0.5) for made in composites if made.grade_group) < 0.02, "small foci"
     for made in composites:
@@ -77,5 +78,7 @@ def test_stray_false_cells_do_not_make_the_threshold_miss_tumor():
     cells = [np.tile(SURE[label], (100, 1)) for label in range(4)]
     cells[0][:2] = 0.12, 0.88, 0, 0
     cells[1][:40] = 0.35, 0.65, 0, 0
-    held_out = [SimpleNamespace(image=slide, fold=0, labels=np.full(100, n), probabilities=cells[n]) for n in range(4)]
-    assert fit_second_stage(make_composites(held_out, 150, 0)).thresholds.non_tumor == 0.4
+    held_out = [
+        SimpleNamespace(image=slide, fold=0, labels=np.full(100, n), probabilities=cells[n]) for n in range(4)
+    ] * 5
+    assert fit_second_stage(make_composites(held_out, list(map(str, range(20))), 150, 0)).thresholds.non_tumor == 0.4

@@ -18,9 +18,9 @@ from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.label_maps import LABELS_A_CELL, map_mask, map_regions
 from gleason_jax.slides.labels import Label, resolve_labels
-from gleason_jax.slides.reading import check_resolution, read_squares
+from gleason_jax.slides.patches import read_patch
+from gleason_jax.slides.reading import check_resolution
 from gleason_jax.slides.slide import Slide
-from gleason_jax.slides.tiles import GLASS
 from gleason_jax.slides.tissue import Tissue, find_tissue
 from gleason_jax.threads import map_ahead, usable_cores
 from gleason_jax.training.data.lookalikes import describe_tissue
@@ -152,7 +152,7 @@ class CellStore:
         if max(slide.size_um) > MAX_PATCH_UM:
             raise SlideError(f"It has one label but is over {MAX_PATCH_UM} µm wide. A slide needs outlines or a grade.")
         # Resampling blends the outermost pixels with the glass beyond them.
-        patch = _read_patch(slide, self.mpp, self.stain_target)[1:-1, 1:-1]
+        patch = read_patch(slide, self.mpp, self.stain_target)[1:-1, 1:-1]
         cell_px = round(CELL_UM / self.mpp)
         missing = [max(_MIN_PATCH_CELLS, math.ceil(side / cell_px)) * cell_px - side for side in patch.shape[:2]]
         mirrored = np.pad(patch, [(more // 2, more - more // 2) for more in missing] + [(0, 0)], "symmetric")
@@ -162,18 +162,6 @@ class CellStore:
         (label,) = resolve_labels([source.label or ""], self.options.labels, source.image).values()
         labels = np.full((len(cells), LABELS_A_CELL, LABELS_A_CELL), label, np.uint8)
         return {"cells": cells, "is_tissue": np.ones(len(cells), bool), "labels": labels, "descriptor": np.empty(0)}
-
-
-def _read_patch(slide: Slide, mpp: float, stain_target: stain.Density | None) -> np.ndarray:
-    """A whole small image. It shows no bare glass to measure, so glass is taken to be white."""
-    width, height = (max(3, int(side / mpp)) for side in slide.size_um)
-    patch = np.ascontiguousarray(
-        read_squares(slide, mpp, np.zeros((1, 2), int), max(width, height))[:, :height, :width]
-    )
-    if stain_target:
-        glass = np.full(3, GLASS)
-        stain.normalize(patch, stain.normalization_table(stain.mean_density(patch, glass), glass, stain_target))
-    return patch[0]
 
 
 def _as_blocks(image: np.ndarray, size: int) -> np.ndarray:

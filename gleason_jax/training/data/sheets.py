@@ -10,7 +10,7 @@ import itertools
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -184,25 +184,3 @@ def _random_shape(chance: random.Random, side: int) -> np.ndarray:
     if kind < 0.87:
         return (rows % 3 != 2) & (columns % 3 != 2)
     return np.array([chance.random() < 0.65 for _ in range(side * side)]).reshape(side, side)
-
-
-def sheet_batches(
-    sampler: Callable[[int], Sheet], batch: int, reuse: int, workers: int, steps: range, part: slice
-) -> Iterator[Sheet]:
-    """For each step, this process's `part` of the batch. With `workers`, they are drawn in other processes."""
-    import grain
-
-    def draw(number: int) -> Sheet:
-        sheets = map(sampler, range(number * batch, (number + 1) * batch)[part])
-        return Sheet(*map(np.stack, zip(*sheets, strict=True)))
-
-    data = grain.MapDataset.range(steps.start // reuse, -(-steps.stop // reuse)).map(draw)
-    batches = data.to_iter_dataset(grain.ReadOptions(num_threads=1, prefetch_buffer_size=4))
-    if workers:
-        batches = batches.mp_prefetch(grain.MultiprocessingOptions(num_workers=workers, per_worker_buffer_size=4))
-    iterator = iter(batches)
-    try:
-        repeated = (sheets for sheets in iterator for _ in range(reuse))
-        yield from itertools.islice(repeated, steps.start % reuse, None)
-    finally:
-        iterator.close()

@@ -35,6 +35,10 @@ class Source:
     site: str | None = None
     # Only "train" is trained on.
     split: str = TRAIN
+    # Whether "tune" was spelled as validation, which a selection among classifiers tells apart.
+    is_validation: bool = False
+    # The slide's class, for a patch classifier.
+    diagnosis: str | None = None
     # 0 for no tumor, or 1 to 5.
     grade_group: int | None = None
     # 3, 4 or 5 if the slide's score is that pattern twice.

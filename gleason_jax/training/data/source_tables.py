@@ -50,6 +50,8 @@ def row_source(row: Row, image: Path) -> Source:
         case=row.case,
         site=row.optional("site"),
         split=split,
+        is_validation=row["split"].lower().startswith("val"),
+        diagnosis=row.optional("diagnosis"),
         grade_group=_grade_group(row),
         only_pattern=int(pure[1]) if pure else None,
         pattern_shares=_pattern_shares(row),

@@ -1,0 +1,1 @@
+"""Patch and case predictions with class activation maps, and the web application that shows them."""

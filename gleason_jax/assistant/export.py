@@ -1,0 +1,48 @@
+"""Feedback as the table of reads that `gleason-jax reader-study` takes."""
+
+import json
+from pathlib import Path
+
+from gleason_jax.assistant.database import Database
+from gleason_jax.errors import UsageError
+from gleason_jax.tables import Row, read_table
+
+_COLUMNS = ("reader", "experience", "slide", "tumor_grade", "assisted", "truth", "diagnosis")
+
+
+def feedback_table(
+    database: Database, user_id: int | None = None, truths: Path | None = None
+) -> tuple[list[str], list[dict]]:
+    """Columns and rows. A first diagnosis is an unassisted read, and a final one an assisted read."""
+    known = _truths(truths) if truths else {}
+    query = """SELECT cases.*, users.name AS reader, experience FROM cases JOIN users ON users.id = user_id
+               WHERE coalesce(?, user_id) = user_id ORDER BY cases.id"""
+    rows, probabilities = [], dict[str, None]()
+    with database.transaction(writes=False) as connection:
+        for case in connection.execute(query, (user_id,)):
+            row = {
+                "reader": case["reader"],
+                "experience": case["experience"],
+                "slide": case["name"],
+                "model": case["model"],
+            }
+            probabilities |= dict.fromkeys(f"model_p_{name}" for name in json.loads(case["classes"]))
+            if truth := known.get(case["name"].casefold()):
+                row |= {"truth": truth["truth"], "tumor_grade": truth["tumor_grade"]}
+            if case["first_diagnosis"]:
+                rows.append(row | {"assisted": 0, "diagnosis": case["first_diagnosis"]})
+            if feedback := case["feedback"] and json.loads(case["feedback"]):
+                row |= {f"model_p_{name}": p for name, p in feedback["prediction"]["probabilities"].items()}
+                row |= {"agrees": "yes" if feedback["agrees"] else "no", "comment": feedback["comment"]}
+                rows.append(row | {"assisted": 1, "diagnosis": feedback["diagnosis"]})
+    return [*_COLUMNS, *probabilities, "agrees", "comment", "model"], rows
+
+
+def _truths(table: Path) -> dict[str, Row]:
+    known: dict[str, Row] = {}
+    for row in read_table(table, "truth"):
+        if not (name := (row["slide"] or row["case"]).casefold()):
+            raise UsageError(f"{table} needs a slide or case column with each case's name.")
+        if known.setdefault(name, row)["truth"].casefold() != row["truth"].casefold():
+            raise row.error(f"{name} has another truth in an earlier row.")
+    return known

@@ -1,0 +1,81 @@
+"""What the web application's JSON interface takes and gives."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from gleason_jax.assistant.accounts import MAX_NAME, MAX_PASSWORD
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Credentials(Request):
+    name: str = Field(max_length=MAX_NAME)
+    password: str = Field(max_length=MAX_PASSWORD)
+
+
+class NewCase(Request):
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=r"^\P{Cc}*$")]
+    blind: bool = Field(default=False, description="Withhold the model's results until the reader has answered.")
+
+
+class FirstDiagnosis(Request):
+    diagnosis: str | None = Field(max_length=200, description="Null declines to give one.")
+
+
+class Feedback(Request):
+    agrees: bool
+    diagnosis: str = Field(max_length=200)
+    comment: str = Field(default="", max_length=5000)
+
+
+class PatchResult(BaseModel):
+    call: str
+    probabilities: dict[str, float]
+    maps: dict[str, list[list[float]]] = Field(description="Rows of values from 0 up to the class's probability.")
+    map_extent: tuple[float, float] = Field(description="The maps' width and height, as shares of the patch's.")
+
+
+class Patch(BaseModel):
+    id: int
+    mpp: float
+    result: PatchResult | None = Field(description="Null while the case is blind.")
+
+
+class Prediction(BaseModel):
+    call: str
+    probabilities: dict[str, float] = Field(description="The mean over the patches.")
+    votes: dict[str, int]
+    patches_disagree: bool
+
+
+class SavedFeedback(Feedback):
+    saved: float
+    prediction: Prediction = Field(description="What the reader had been shown.")
+
+
+class CaseSummary(BaseModel):
+    id: int
+    name: str
+    created: float
+    diagnosis: str | None
+
+
+class Case(CaseSummary):
+    model: str
+    classes: list[str]
+    blind: bool
+    first_diagnosis: str | None
+    patches: list[Patch]
+    prediction: Prediction | None
+    feedback: SavedFeedback | None
+
+
+class Session(BaseModel):
+    user: str
+    model: str
+    classes: list[str]
+    notice: str
+    max_upload_bytes: int

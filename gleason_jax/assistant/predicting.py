@@ -1,0 +1,80 @@
+"""Patches from files to tables of patches and cases, with a picture of each patch's maps."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from gleason_jax.assistant.explaining import Explainer, Explanation, predict_case
+from gleason_jax.errors import SlideError, UsageError
+from gleason_jax.files import replacing
+from gleason_jax.networks.architecture import STRIDE
+from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.runs.plans import slide_key
+from gleason_jax.slides.formats import open_slide
+from gleason_jax.tables import write_table
+from gleason_jax.vocabulary import NOT_A_DEVICE
+
+_TINT, _PANEL_PX, _CAPTION_PX = (0, 230, 118), 384, 26
+
+
+def predict_files(
+    explainer: Explainer,
+    requests: Sequence[SlideRequest],
+    out: Path,
+    vote: bool,
+    on_progress: Callable[[int, int], None],
+) -> tuple[list[dict], list[dict]]:
+    """Gives the rows of both tables. A patch's case is its table's, or else its folder."""
+    if out.exists() and any(out.iterdir()):
+        raise UsageError(f"{out} is not empty. Choose another --out.")
+    patches, by_case = [], defaultdict[str, list[dict[str, float] | None]](list)
+    columns = [f"p_{name}" for name in explainer.classes]
+    for request in requests:
+        row: dict = {"patch": str(request.path), "case": request.case or str(request.path.parent)}
+        try:
+            with open_slide(request.path, request.fallback_mpp, request.mpp) as slide:
+                found = explainer.explain_slide(slide)
+        except SlideError as error:
+            row |= {"status": "failed", "message": str(error).replace("The slide", "The patch")}
+            by_case[row["case"]].append(None)
+        else:
+            row |= {"status": "predicted", "call": found.call, "maps": f"maps/{slide_key(request.path)}.jpg"}
+            row |= dict(zip(columns, found.probabilities.values(), strict=True))
+            by_case[row["case"]].append(found.probabilities)
+            with replacing(out / row["maps"]) as scratch:
+                draw_maps(found).save(scratch, quality=88)
+        patches.append(row | {"model": explainer.model.label})
+        on_progress(len(patches), len(requests))
+    cases = [{"case": case, **_case_row(own, columns, vote)} for case, own in by_case.items()]
+    write_table(out / "patches.csv", ("patch", "case", "status", "message", "call", *columns, "model", "maps"), patches)
+    write_table(out / "cases.csv", ("case", "call", *columns, "patches", "failed", "patches_disagree"), cases)
+    return patches, cases
+
+
+def _case_row(patches: Sequence[dict[str, float] | None], columns: Sequence[str], vote: bool) -> dict:
+    row: dict = {"patches": len(patches), "failed": patches.count(None)}
+    if predicted := list(filter(None, patches)):
+        case = predict_case(predicted, vote)
+        row |= {"call": case.call or "tie", "patches_disagree": "yes" if case.patches_disagree else "no"}
+        row |= dict(zip(columns, case.probabilities.values(), strict=True))
+    return row
+
+
+def draw_maps(found: Explanation) -> Image.Image:
+    """The patch, and beside it the patch under each class's map."""
+    patch = Image.fromarray(found.pixels)
+    scale = _PANEL_PX / max(patch.size)
+    patch = patch.resize((round(patch.width * scale), round(patch.height * scale)), Image.Resampling.BICUBIC)
+    page = Image.new("RGB", ((_PANEL_PX + 4) * (1 + len(found.maps)), patch.height + _CAPTION_PX), "white")
+    pen, font = ImageDraw.Draw(page), ImageFont.load_default(15)
+    captions = [NOT_A_DEVICE, *(f"{name} {p:.0%}" for name, p in found.probabilities.items())]
+    for place, (caption, values) in enumerate(zip(captions, (0 * found.maps[0], *found.maps), strict=True)):
+        tinted, heat = patch.copy(), Image.fromarray((170 * values).astype(np.uint8))
+        heat = heat.resize([round(side * STRIDE * scale) for side in heat.size], Image.Resampling.BICUBIC)
+        tinted.paste(_TINT, (0, 0, *heat.size), heat)
+        page.paste(tinted, (place * (_PANEL_PX + 4), 0))
+        pen.text((place * (_PANEL_PX + 4) + 4, patch.height + 4), caption, "black", font)
+    return page

@@ -1,0 +1,100 @@
+"""DenseNet for inference: batch norms are folded, and on a CPU the convolutions are fused kernels."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gleason_jax.inference.devices import (
+    COMPILER_OPTIONS,
+    check_allocated_gpus,
+    enable_compilation_cache,
+    fastest_precision,
+)
+from gleason_jax.inference.plan import lone_blocks
+from gleason_jax.networks.dense_structure import NORM_EPSILON, dense_features, layer_names
+from gleason_jax.networks.densenet import PlainSteps
+from gleason_jax.networks.imagenet import standardized, torch_convolve
+from gleason_jax.networks.weights import NORM_ARRAYS, Weights
+from gleason_jax.vocabulary import Precision
+
+
+def fold_densenet(weights: Weights) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """By layer: a kernel and a bias that include the batch norm after it, or a lone batch norm's gain and bias."""
+    folder = _Folder(weights)
+    dense_features(folder, layer_names(weights), None)
+    return folder.folded | {"head": (weights["head.kernel"], weights["head.bias"])}
+
+
+class FoldedDenseNet:
+    def __init__(self, weights: Weights, precision: Precision | None = None) -> None:
+        check_allocated_gpus()
+        enable_compilation_cache()
+        device, layers = jax.local_devices()[0], dict[str, Any](fold_densenet(weights))
+        self.precision = precision or fastest_precision(device)
+        if device.platform == "cpu" and self.precision != "bfloat16":
+            from gleason_kernels.cpu.fused import pack_layer
+
+            for name, (kernel, bias) in layers.items():
+                # The kernel takes channels in eights, which leaves out the stem.
+                if kernel.ndim == 4 and kernel.shape[2] % 8 == kernel.shape[3] % 8 == 0:
+                    layers[name] = pack_layer(kernel, bias, None, self.precision == "int16")
+        self._layers = jax.device_put(layers, device)
+        self._shapes = tuple((name[:-7], array.shape) for name, array in weights.items() if name.endswith(".kernel"))
+
+    def logit_maps(self, pixels: np.ndarray) -> np.ndarray:
+        """`[n, s / 32, s / 32]` for square uint8 `[n, s, s, 3]`."""
+        dtype = "bfloat16" if self.precision == "bfloat16" else "float32"
+        return np.asarray(_logit_maps(self._layers, pixels, self._shapes, dtype))
+
+
+@functools.partial(jax.jit, static_argnums=(2, 3), compiler_options=COMPILER_OPTIONS)
+def _logit_maps(layers: dict[str, Any], pixels: jax.Array, shapes: tuple, dtype: str) -> jax.Array:
+    features = dense_features(_Folded(layers, dict(shapes)), layers, standardized(pixels, dtype))
+    kernel, bias = layers["head"]
+    return (features.astype(jnp.float32) * kernel[:, 0]).sum(-1) + bias
+
+
+class _Folded(PlainSteps):
+    def __init__(self, layers: dict[str, Any], shapes: dict[str, tuple[int, ...]]) -> None:
+        self.layers, self.shapes = layers, shapes
+
+    def convolve(self, x: jax.Array, name: str, stride: int = 1, then_norm: str | None = None) -> jax.Array:
+        if not hasattr(layer := self.layers[name], "packed"):
+            y = torch_convolve(x, layer[0], stride) + layer[1].astype(x.dtype)
+            return jnp.maximum(y, 0) if then_norm else y
+        from gleason_kernels.cpu.fused import Blocks, Window, fused_layer
+
+        (size, *_, outputs), alone = self.shapes[name], lone_blocks(len(x))
+        window, relu = Window(size, stride, size // 2), (False, bool(then_norm))
+        return fused_layer(
+            Blocks(x, x.shape[1]), jnp.asarray(alone), jnp.array(len(x)), window, (0, 0), layer, outputs, relu
+        )
+
+    def norm_relu(self, x: jax.Array, name: str) -> jax.Array:
+        gain, bias = self.layers[name]
+        return jnp.maximum(x * gain + bias, 0).astype(x.dtype)
+
+
+class _Folder:
+    def __init__(self, weights: Weights) -> None:
+        self.weights, self.folded = weights, dict[str, tuple[np.ndarray, np.ndarray]]()
+
+    def _affine(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        scale, bias, mean, variance = (self.weights[f"{name}.{array}"].astype(np.float32) for array in NORM_ARRAYS)
+        gain = scale / np.sqrt(variance + NORM_EPSILON)
+        return gain, bias - mean * gain
+
+    def convolve(self, x: None, name: str, stride: int = 1, then_norm: str | None = None) -> None:
+        kernel = self.weights[f"{name}.kernel"].astype(np.float32)
+        gain, bias = self._affine(then_norm) if then_norm else (1, np.zeros(kernel.shape[-1], np.float32))
+        self.folded[name] = kernel * gain, bias
+
+    def norm_relu(self, x: None, name: str) -> None:
+        self.folded[name] = self._affine(name)
+
+    def join(self, x: None, y: None) -> None: ...
+    def max_pool(self, x: None) -> None: ...
+    def mean_pool(self, x: None) -> None: ...

@@ -1,0 +1,1 @@
+"""Training and selecting the two-class patch classifier of the liver paper."""

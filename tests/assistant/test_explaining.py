@@ -1,0 +1,126 @@
+import io
+import json
+import shutil
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from flax import nnx
+from scipy.special import expit, softmax
+
+from gleason_jax import Explainer, UsageError, predict_case
+from gleason_jax.inference.folded_densenet import FoldedDenseNet
+from gleason_jax.networks.dense_structure import IMAGENET_DENSENET121
+from gleason_jax.networks.densenet import DenseNet, imagenet_densenet
+from gleason_jax.networks.imagenet import load_imagenet_weights
+from gleason_jax.networks.xception import Xception
+from tests import drawing
+from tests.assistant.conftest import picture
+from tests.command import rows, run
+
+apply = nnx.jit(lambda network, pixels: network(pixels))
+
+
+def test_imagenet_features_equal_torchvisions():
+    torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
+    original, pixels = torchvision.models.densenet121().eval(), drawing.texture(160, 224)
+    original.load_state_dict({name: torch.tensor(a) for name, a in load_imagenet_weights(IMAGENET_DENSENET121).items()})
+    x = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(
+        torch.tensor(pixels).permute(2, 0, 1) / 255
+    )
+    network = DenseNet(imagenet_densenet(IMAGENET_DENSENET121))
+    network.eval()
+    found, expected = nnx.jit(DenseNet.features)(network, pixels[None]), original.features(x[None]).relu().detach()
+    assert expected.max() > 1
+    np.testing.assert_allclose(found, expected.permute(0, 2, 3, 1), atol=1e-3)
+
+
+def test_a_maps_mean_is_the_logit_less_the_bias(explainer):
+    weights, pixels = explainer.model.weights, drawing.texture(256, 256, 3)
+    network = DenseNet(weights)
+    network.eval()
+    expected = np.asarray(apply(network, pixels[None]))[..., 0]
+    assert expected.std() > 0.02
+    np.testing.assert_allclose(FoldedDenseNet(weights, "float32").logit_maps(pixels[None]), expected, atol=1e-4)
+    found, logit = explainer.explain(io.BytesIO(picture(3)), mpp=1), expected.mean()
+    assert found.activations.mean((1, 2)) == pytest.approx([logit - 0.7, 0.7 - logit], abs=0.03)
+    assert found.activations.mean((1, 2)) == pytest.approx(found.logits - [0.7, -0.7], abs=1e-6)
+    assert found.probabilities == pytest.approx({"HCC": expit(found.logits[0]), "CC": expit(-found.logits[0])})
+    peaks = [p if found.activations[n].max() > 0 else 0 for n, p in enumerate(found.probabilities.values())]
+    assert found.maps.max((1, 2)) == pytest.approx(peaks) and found.maps.min() == 0
+
+
+def test_the_same_code_explains_the_starter():
+    starter = Explainer()
+    found, maps = starter.explain(io.BytesIO(picture(3, (512, 512), grain=5)), mpp=1), []
+    for weights in starter.model.members:
+        network = Xception(starter.model.settings.architecture)
+        network.load_weights(weights)
+        network.eval()
+        maps.append(np.asarray(apply(network, found.pixels[None]))[0] - weights["head.bias"])
+    np.testing.assert_allclose(np.moveaxis(found.activations, 0, -1), np.mean(maps, 0), atol=0.15)
+    assert list(found.probabilities.values()) == pytest.approx(softmax(found.logits)) and found.maps.shape == (4, 8, 8)
+
+
+def test_a_patch_is_brought_to_the_models_pixel_size_and_padding_is_left_out(explainer):
+    found = explainer.explain(io.BytesIO(picture(size=(500, 260), kind="JPEG")), mpp=0.5)
+    assert found.pixels.shape == (130, 250, 3) and found.maps.shape == (2, 4, 8)
+
+
+@pytest.mark.parametrize(
+    ("content", "mpp", "cause"),
+    [
+        (picture(), None, "states no pixel size"),
+        (picture(), 2, "too coarse"),
+        (picture(), 0.1, "must be 64 to 2,048 µm"),
+        (picture(light=(250, 250, 250), dark=(240, 240, 240)), 1, "no stained tissue"),
+        (picture()[:900], 1, "damaged"),
+        (b"<svg onload=alert(1)>", 1, "neither PNG nor JPEG"),
+    ],
+    ids=range(6),
+)
+def test_a_patch_that_cannot_be_judged_is_refused(explainer, content, mpp, cause):
+    with pytest.raises(UsageError, match=cause):
+        explainer.explain(io.BytesIO(content), mpp)
+
+
+def test_a_case_is_called_by_the_mean_or_by_vote():
+    patches = [{"HCC": p, "CC": 1 - p} for p in (0.6, 0.6, 0.05)]
+    assert (predict_case(patches).call, predict_case(patches, vote=True).call) == ("CC", "HCC")
+    assert predict_case(patches).patches_disagree and not predict_case(patches[:2]).patches_disagree
+    assert predict_case(patches[1:], vote=True).call is None
+
+
+def test_predict_writes_patches_cases_and_maps(classifier, explainer, tmp_path):
+    for name, content in {
+        "a/1.png": picture(1),
+        "a/2.png": picture(2),
+        "a/3.png": b"broken",
+        "b/1.png": picture(3),
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    words = "predict", tmp_path / "a", tmp_path / "b", "--model", classifier, "--mpp", 1, "--out", tmp_path / "out"
+    assert run(*words).exit_code == 1 and "not empty" in run(*words).output
+    first, second = rows(tmp_path / "out", "cases")
+    expected = np.mean([explainer.explain(tmp_path / "a" / f"{n}.png", 1).probabilities["HCC"] for n in (1, 2)])
+    assert (float(first["p_HCC"]), first["failed"], second["patches"]) == (pytest.approx(expected), "1", "1")
+    assert (
+        len(list(tmp_path.glob("out/maps/*.jpg"))) == 3 and "damaged" in rows(tmp_path / "out", "patches")[2]["message"]
+    )
+
+
+def test_wrong_models_and_weights_are_named(classifier, slide, tmp_path):
+    assert "is a patch classifier" in run("grade", slide, "--model", classifier, "--out", tmp_path / "out").output
+    copy = shutil.copytree(classifier, tmp_path / "copy")
+    weights = safetensors.numpy.load_file(copy / "member_1.safetensors")
+    (copy / "model.json").write_text(json.dumps(json.loads((copy / "model.json").read_text()) | {"trained": False}))
+    with pytest.raises(UsageError, match="random weights"):
+        Explainer(copy)
+    safetensors.numpy.save_file(
+        {k: a for k, a in weights.items() if "block2_denselayer2" not in k}, copy / "member_1.safetensors"
+    )
+    with pytest.raises(UsageError, match="transition2_norm does not fit"):
+        Explainer(copy)
+    with pytest.raises(UsageError, match="not a DenseNet"):
+        imagenet_densenet(str(copy / "member_1.safetensors"))

@@ -1,0 +1,190 @@
+import json
+import sqlite3
+import struct
+import time
+import zlib
+from contextlib import closing
+
+import pytest
+from fastapi.testclient import TestClient
+from typer.testing import CliRunner
+
+from gleason_jax.assistant import accounts
+from gleason_jax.assistant.database import Database
+from gleason_jax.assistant.guards import MAX_UPLOAD_BYTES
+from gleason_jax.assistant.server import COOKIE, create_app
+from gleason_jax.cli.main import app as command
+from tests.assistant.conftest import PASSWORD, picture
+from tests.command import run
+
+FEEDBACK = {"agrees": False, "diagnosis": "CC", "comment": "=cmd|' /C calc'!A0"}
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Database(tmp_path / "a.sqlite", create=True)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def app(explainer, database):
+    return create_app(explainer, database)
+
+
+@pytest.fixture
+def client_of(app, database):
+    def make(name=None):
+        client = TestClient(app, "http://127.0.0.1:8000")
+        if name:
+            accounts.set_account(database, name, PASSWORD, "Trainee")
+            assert client.post("/api/session", json={"name": name, "password": PASSWORD}).status_code == 204
+        return client
+
+    return make
+
+
+def new_case(client, name="1", blind=False, patches=1):
+    path = f"/api/cases/{client.post('/api/cases', json={'name': name, 'blind': blind}).json()['id']}"
+    for seed in range(patches):
+        assert client.post(f"{path}/patches?mpp=1", content=picture(seed)).status_code == 201
+    return path
+
+
+def test_every_route_is_shut_to_strangers_and_to_other_users(app, client_of):
+    owner, other, stranger = client_of("owner"), client_of("other"), client_of()
+    before = owner.get(new_case(owner, "secret", blind=True)).json()
+    bodies = {"first-diagnosis": {"diagnosis": "CC"}, "feedback": FEEDBACK, "cases": {"name": "own"}}
+    routes = [(method, path) for path, methods in app.openapi()["paths"].items() for method in methods]
+    routes.sort(key=lambda route: route == ("delete", "/api/session"))
+    routes.remove(("post", "/api/session"))
+    assert len(routes) == 12
+    for method, path in routes:
+        url, last = path.format(case_id=before["id"], patch_id=before["patches"][0]["id"]), path.rpartition("/")[2]
+        request = {"content": picture(), "params": {"mpp": 1}} if last == "patches" else {"json": bodies.get(last)}
+        assert stranger.request(method, url, **request).status_code == 401
+        answer = other.request(method, url, **request)
+        assert (answer.status_code == 404 if "{" in path else answer.is_success) and "secret" not in answer.text
+    other = client_of("other")
+    for method in ("GET", "DELETE"):
+        assert (
+            other.request(method, f"{new_case(other, method)}/patches/{before['patches'][0]['id']}").status_code == 404
+        )
+    assert owner.get(f"/api/cases/{before['id']}").json() == before
+
+
+def test_a_blind_case_shows_nothing_until_the_reader_has_answered(client_of, explainer):
+    client = client_of("reader")
+    path = new_case(client, blind=True, patches=2)
+    assert (
+        "probabilities" not in client.get(path).text
+        and client.put(f"{path}/feedback", json=FEEDBACK).status_code == 409
+    )
+    assert client.put(f"{path}/first-diagnosis", json={"diagnosis": "GP3"}).status_code == 422
+    case = client.put(f"{path}/first-diagnosis", json={"diagnosis": "HCC"}).json()
+    mean = sum(patch["result"]["probabilities"]["CC"] for patch in case["patches"]) / 2
+    assert (
+        case["prediction"]["probabilities"]["CC"] == pytest.approx(mean)
+        and len(case["patches"][0]["result"]["maps"]["CC"]) == 8
+    )
+    assert client.put(f"{path}/first-diagnosis", json={"diagnosis": "CC"}).status_code == 409
+    assert client.get(f"{path}/patches/{case['patches'][1]['id']}").content == picture(1)
+
+
+def test_uploads_are_refused_quickly_with_their_cause(client_of):
+    client = client_of("reader")
+    path = f"{new_case(client, patches=0)}/patches"
+
+    def claiming(side):
+        header = b"IHDR" + struct.pack(">II", side, side) + picture()[24:29]
+        return picture()[:12] + header + struct.pack(">I", zlib.crc32(header)) + picture()[33:]
+
+    for query, request, status, cause in (
+        ("", {"content": picture()}, 422, "mpp"),
+        ("?mpp=nan", {"content": picture()}, 422, "mpp"),
+        ("?mpp=1", {"content": b"<html>"}, 422, "neither PNG nor JPEG"),
+        ("?mpp=0.1", {"content": claiming(6000)}, 422, "limit is 25,000,000"),
+        ("?mpp=0.1", {"content": claiming(60_000)}, 422, "too large"),
+        ("?mpp=1", {"content": b"", "headers": {"content-length": str(MAX_UPLOAD_BYTES + 1)}}, 413, "limit"),
+        ("?mpp=1", {"content": iter([picture()])}, 411, "length"),
+    ):
+        answer = client.post(path + query, **request)
+        assert (answer.status_code, cause in answer.json()["detail"]) == (status, True)
+    assert client.post("/api/cases", json={"name": "x" * 70_000}).status_code == 413
+    assert client.post("/api/cases", json={"name": " 1 "}).status_code == 409
+
+
+def test_other_sites_and_other_host_names_are_refused(client_of):
+    client = client_of("reader")
+    for headers in ({"origin": "http://127.0.0.1:9000"}, {"origin": "null"}, {"sec-fetch-site": "same-site"}):
+        assert client.post("/api/cases", json={"name": "a"}, headers=headers).status_code == 403
+    assert client.get("/api/cases", headers={"host": "rebound.example:8000"}).status_code == 400
+    assert client.post("/api/cases", json={"name": "a"}, headers={"origin": "http://127.0.0.1:8000"}).status_code == 201
+    assert "default-src 'self'" in client.get("/").headers["content-security-policy"]
+
+
+def test_sessions_expire_and_nothing_secret_is_stored(client_of, database, monkeypatch):
+    client, name = client_of("reader"), {"name": "READER", "password": PASSWORD}
+    cookie = client.post("/api/session", json=name).headers["set-cookie"]
+    assert all(part in cookie for part in ("HttpOnly", "SameSite=strict", "Max-Age=28800"))
+    assert PASSWORD not in client.post("/api/session", json={"password": PASSWORD}).text
+    with database.transaction() as connection:
+        stored = "\n".join(connection.iterdump())
+    assert "$argon2id$" in stored and PASSWORD not in stored and client.cookies[COOKIE] not in stored
+    assert {path.stat().st_mode & 0o077 for path in database.path.parent.iterdir()} == {0}
+    later = time.time() + accounts.SESSION_SECONDS + 1
+    token = {"cookie": f"{COOKIE}={client.cookies[COOKIE]}"}
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: later)
+        assert client.get("/api/cases", headers=token).status_code == 401
+    assert client.delete("/api/session", headers=token).is_success and client.get("/api/cases", headers=token).status_code == 401
+    client = client_of("reader")
+    assert run("account", "reader", "--disable", "--database", database.path).exit_code == 0
+    assert client.get("/api/cases").status_code == client.post("/api/session", json=name).status_code == 401
+
+
+@pytest.mark.parametrize("name", ["reader", "nobody"])
+def test_guessing_is_slowed_alike_whether_or_not_the_account_exists(client_of, monkeypatch, name):
+    client_of("reader")
+    client = client_of()
+    answers = [client.post("/api/session", json={"name": name, "password": "guess"}).status_code for _ in range(5)]
+    right = {"name": name.upper(), "password": PASSWORD}
+    assert answers == [401] * 5 and client.post("/api/session", json=right).status_code == 429
+    later = time.time() + 31
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert client.post("/api/session", json=right).status_code == (204 if name == "reader" else 401)
+
+
+def test_exported_feedback_is_a_reader_study(client_of, database, tmp_path):
+    for reader in ("a", "b"):
+        client = client_of(reader)
+        for name in ("007", "=8"):
+            path = new_case(client, name, blind=True)
+            client.put(f"{path}/first-diagnosis", json={"diagnosis": "HCC"})
+            client.put(f"{path}/feedback", json=FEEDBACK)
+    own = client.get("/api/feedback.csv").text
+    assert own.count("\nb,") == 4 and "\na," not in own and ",=" not in own
+    (tmp_path / "truth.csv").write_text("slide,truth\n007,CC\n=8,CC")
+    words = (
+        "export-feedback",
+        "--database",
+        database.path,
+        "--truth",
+        tmp_path / "truth.csv",
+        "--out",
+        tmp_path / "reads.csv",
+    )
+    assert run(*words).exit_code == 0 and "would be lost" in run(*words).output
+    assert run("reader-study", tmp_path / "reads.csv", "--json", tmp_path / "s.json").exit_code == 0
+    accuracy = json.loads((tmp_path / "s.json").read_text())["readers"]["a"]["accuracy"]
+    is_cc = client.get(path).json()["prediction"]["call"] == "CC"
+    assert [accuracy[arm]["value"] for arm in ("model", "unassisted", "assisted")] == [is_cc, 0, 1]
+
+
+def test_the_commands_refuse_what_is_unsafe(tmp_path):
+    where = "--database", str(tmp_path / "a.sqlite")
+    assert "10 to 256" in CliRunner().invoke(command, ["account", "x", *where], input="short\n").output
+    assert CliRunner().invoke(command, ["account", "x", *where], input=f"{PASSWORD}\n").exit_code == 0
+    assert "--certificate" in run("serve", "--host", "0.0.0.0", *where).output
+    with closing(sqlite3.connect(tmp_path / "theirs.sqlite")) as connection:
+        connection.execute("CREATE TABLE patients (name)")
+    assert "another program's" in run("serve", "--database", tmp_path / "theirs.sqlite").output
