@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gleason_jax.inference.plan import neighbor_table
-from gleason_kernels import reference
+from gleason_kernels import convolve, reference
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="they are for the CPU")
 fused = pytest.importorskip("gleason_kernels.cpu.fused")
@@ -63,3 +63,13 @@ def test_a_frame_or_table_too_small_is_refused_before_any_memory_is_read():
         fused.fused_layer(fused.Blocks(x, 4, frame=0), TABLE, jnp.array(1), window, (0, 0))
     with pytest.raises(ValueError, match="too small"):
         fused.fused_layer(fused.Blocks(x, 4), TABLE, jnp.array(1), window, (5, 0))
+
+
+@pytest.mark.parametrize(("stride", "integers"), [(1, False), (1, True), (2, True)])
+def test_a_full_convolution_takes_its_border_from_the_neighbors(stride, integers):
+    generator, window = np.random.default_rng(0), fused.Window(3, stride, 2 - stride)
+    x, kernel = (generator.normal(size=shape).astype(np.float32) for shape in ((len(TABLE), 8, 8, 24), (3, 3, 24, 40)))
+    layer = fused.pack_layer(kernel, np.zeros(40), None, integers)
+    found = fused.fused_layer(fused.Blocks(x, 8), TABLE, jnp.array(len(TABLE)), window, (0, 0), layer, 40)
+    expected = convolve(reference.with_border(jnp.asarray(x), TABLE, 2 - stride, 1), kernel, stride)
+    np.testing.assert_allclose(found, expected, atol=expected.std() * (2e-3 if integers else 1e-5))

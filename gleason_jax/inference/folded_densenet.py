@@ -1,6 +1,7 @@
 """DenseNet for inference: batch norms are folded, and on a CPU the convolutions are fused kernels."""
 
 import functools
+import re
 from typing import Any
 
 import jax
@@ -60,6 +61,8 @@ def _logit_maps(layers: dict[str, Any], pixels: jax.Array, shapes: tuple, dtype:
 class _Folded(PlainSteps):
     def __init__(self, layers: dict[str, Any], shapes: dict[str, tuple[int, ...]]) -> None:
         self.layers, self.shapes = layers, shapes
+        self._block = ""
+        self._buffers: dict[str, jax.Array] = {}
 
     def convolve(self, x: jax.Array, name: str, stride: int = 1, then_norm: str | None = None) -> jax.Array:
         if not hasattr(layer := self.layers[name], "packed"):
@@ -74,8 +77,18 @@ class _Folded(PlainSteps):
         )
 
     def norm_relu(self, x: jax.Array, name: str) -> jax.Array:
-        gain, bias = self.layers[name]
+        (gain, bias), self._block = self.layers[name], name.partition("_")[0]
         return jnp.maximum(x * gain + bias, 0).astype(x.dtype)
+
+    def join(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        """Each block writes into one array of its final width. Concatenating would copy all channels in every layer."""
+        if self._block not in self._buffers:
+            added = sum(
+                shape[-1] for name, shape in self.shapes.items() if re.fullmatch(f"{self._block}_.*_conv2", name)
+            )
+            self._buffers[self._block] = jnp.pad(x, ((0, 0), (0, 0), (0, 0), (0, added)))
+        self._buffers[self._block] = jax.lax.dynamic_update_slice_in_dim(self._buffers[self._block], y, x.shape[-1], 3)
+        return self._buffers[self._block][..., : x.shape[-1] + y.shape[-1]]
 
 
 class _Folder:

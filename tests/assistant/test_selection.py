@@ -20,9 +20,8 @@ SETTINGS = {
     "patch_px": 64,
     "steps": 60,
     "scored_patches_per_slide": 6,
-    "rates": [1e-7, 0.1],
+    "rates": [0.005, 0.03],
     "precision": "float32",
-    "seed": 1,
 }
 GRAIN = {"HCC": 3, "CC": 20}
 
@@ -58,13 +57,14 @@ def test_one_command_selects_a_model_and_resumes(table, small_imagenet, tmp_path
         0,
     )
     words += "--settings", table.with_name("settings.json"), "--candidates", 4
-    real, scored = selection._score, []
+    # The accuracies are planted: four on the tuning cases, of which one is stopped, then two on the validation cases.
+    real, scored, planted = selection._score, [], [0.6, 0.9, None, 0.7, 0.8, 0.5, 0.55, 1]
 
     def score(weights, regions, settings):
         scored.append(frozenset(region.image.source.case for region in regions))
         if len(scored) == 3:
             raise OSError("stopped")
-        return real(weights, regions, settings)
+        return real(weights, regions, settings) | {"accuracy": planted[len(scored) - 1]}
 
     monkeypatch.setattr(selection, "_score", score)
     assert run(*words).exit_code == 1
@@ -74,12 +74,8 @@ def test_one_command_selects_a_model_and_resumes(table, small_imagenet, tmp_path
     tuning, validation, test = dict.fromkeys(scored)
     assert len(tuning | validation | test) == 2 + 2 + 4
     facts = load_any_model(tmp_path).settings.provenance
-    ranked = sorted(facts["candidates"], key=lambda one: -one["tune"]["accuracy"])
-    assert ranked[-1]["tune"]["accuracy"] < 0.8 and "validation" not in ranked[-1], "a rate too low to learn"
-    (chosen,) = (one for one in ranked if one["name"] == facts["chosen"])
-    assert chosen["validation"]["accuracy"] == max(
-        one["validation"]["accuracy"] for one in ranked if "validation" in one
-    )
+    assert [one["name"] for one in facts["candidates"] if "validation" in one] == ["candidate2", "candidate4"]
+    assert facts["chosen"] == "candidate4" and len({one["rate"] for one in facts["candidates"]}) == 4
     assert facts["test"]["auc"]["value"] > 0.95
     patches = [
         drawing.write_slide(tmp_path / f"{name}.tif", drawing.texture(64, 64, 99, grain), 2, (1,))

@@ -136,7 +136,10 @@ def test_sessions_expire_and_nothing_secret_is_stored(client_of, database, monke
     with monkeypatch.context() as patch:
         patch.setattr(time, "time", lambda: later)
         assert client.get("/api/cases", headers=token).status_code == 401
-    assert client.delete("/api/session", headers=token).is_success and client.get("/api/cases", headers=token).status_code == 401
+    assert (
+        client.delete("/api/session", headers=token).is_success
+        and client.get("/api/cases", headers=token).status_code == 401
+    )
     client = client_of("reader")
     assert run("account", "reader", "--disable", "--database", database.path).exit_code == 0
     assert client.get("/api/cases").status_code == client.post("/api/session", json=name).status_code == 401

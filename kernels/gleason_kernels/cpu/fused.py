@@ -234,7 +234,7 @@ def _multiply_and_write(frame: int, scratch: int, count: int, first_pixel: int) 
 @Task
 def _run_layer(frame: int, item: int, scratch: int) -> None:
     kind, window, stride = setting(frame, _KIND), setting(frame, _WINDOW), setting(frame, _STRIDE)
-    width, pixel, floats = result(frame, 0)[1][1], operand(frame, _SOURCE)[1][3] * FLOAT_BYTES, setting(frame, _FLOATS)
+    width, pixel = result(frame, 0)[1][1], operand(frame, _SOURCE)[1][3] * FLOAT_BYTES
     ring_bytes, row_bytes, as_integers = (
         setting(frame, _RING_ROW_BYTES),
         _row_bytes(frame),
@@ -258,11 +258,15 @@ def _run_layer(frame: int, item: int, scratch: int) -> None:
         made = scratch + setting(frame, _LINE_AT) if as_integers else rows
         if kind == _DEPTHWISE:
             convolve_row(scratch, top % window, ring_bytes, pixel, operand(frame, _TAPS)[0], window, made, width)
-        else:
+        elif not as_integers:
             _unfold_row(frame, scratch, top % window, pixel, made, width)
+        scales = float32s(scratch + setting(frame, _SCALES_AT) + waiting * FLOAT_BYTES)
         for x in range(width if as_integers else 0):
-            scale = quantize_row(made + x * floats * FLOAT_BYTES, floats, rows + x * row_bytes)
-            float32s(scratch + setting(frame, _SCALES_AT))[waiting + x] = scale
+            if kind == _DEPTHWISE:
+                scales[x] = quantize_row(made + x * pixel, 0, 1, pixel, pixel, rows + x * row_bytes)
+            else:
+                corner = scratch + x * stride * pixel
+                scales[x] = quantize_row(corner, top % window, window, ring_bytes, window * pixel, rows + x * row_bytes)
         waiting += width
         if waiting == setting(frame, _BATCH_LINES) * width or line + 1 == stop:
             _multiply_and_write(frame, scratch, waiting, (line + 1) * width - waiting)

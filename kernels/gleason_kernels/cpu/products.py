@@ -19,6 +19,7 @@ from gleason_kernels.cpu.vectors import (
     LANES,
     VECTOR_BYTES,
     Vector,
+    add,
     llvm_call,
     load,
     loader,
@@ -130,15 +131,23 @@ def multiply_rows(rows: int, row_bytes: int, count: int, packed: int, shape: Any
 
 
 @inlined
-def quantize_row(source: int, floats: int, target: int) -> np.float32:
-    """Writes a multiple of `LANES` floats as int16, and gives the scale that restores them."""
-    squares = zeros()
-    for offset in range(0, floats * FLOAT_BYTES, VECTOR_BYTES):
-        values = load(source + offset)
-        squares = multiply_add(values, values, squares)
+def quantize_row(ring: int, first: int, parts: int, apart: int, part_bytes: int, target: int) -> np.float32:
+    """Writes a row of floats as int16, and gives the scale that restores them.
+
+    The row lies in a ring of `parts`, each of whole vectors, and starts with the part `first`.
+    """
+    # Two sums, since each addition waits for the one before it.
+    even = odd = zeros()
+    for source in range(ring, ring + parts * apart, apart):
+        for offset in range(0, part_bytes, VECTOR_BYTES):
+            values = load(source + offset)
+            even, odd = odd, multiply_add(values, values, even)
     # A little short of the full length, for the rounding in this sum.
-    scale = math.sqrt(total(squares) + np.float32(1e-30)) * np.float32(1 / (_LENGTH - LANES))
+    scale = np.float32(math.sqrt(total(add(even, odd)) + np.float32(1e-30)) * np.float32(1 / (_LENGTH - LANES)))
     gain = splat(np.float32(1) / scale)
-    for offset in range(0, floats * FLOAT_BYTES, VECTOR_BYTES):
-        store(target + offset // 2, rounded_to_int16(multiply(load(source + offset), gain)))
+    for part in range(first, first + parts):
+        source = ring + (part - (parts if part >= parts else 0)) * apart
+        for offset in range(0, part_bytes, VECTOR_BYTES):
+            store(target + offset // 2, rounded_to_int16(multiply(load(source + offset), gain)))
+        target += part_bytes // 2
     return scale
