@@ -57,7 +57,7 @@ _SLIDES: dict[str, Callable[[Path], None]] = {
     "tiny biopsy": functools.partial(write_synthetic_biopsy, area_mm2=1),
     "standard biopsy": write_synthetic_biopsy,
     "three cores at 40x": functools.partial(write_synthetic_biopsy, mpp=0.25, cores=3),
-    "resection": functools.partial(write_solid, area_mm2=200),
+    "resection": functools.partial(write_solid, area_mm2=100),
 }
 
 
