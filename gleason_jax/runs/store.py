@@ -63,8 +63,7 @@ class ResultStore:
     @classmethod
     def create(cls, folder: Path) -> "ResultStore":
         """Opens the folder, and makes it if need be."""
-        if not os.path.exists(folder / RESULTS_MARKER):
-            _check_absent(folder, TABLES)
+        _check_absent(folder, TABLES, unless=RESULTS_MARKER)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / RESULTS_MARKER).open("ab").close()
@@ -154,7 +153,7 @@ class ResultStore:
 
     def _claim_tables(self) -> None:
         # Version 0.1 wrote only the first table and no plans, so in its folders the others would be the user's.
-        _check_absent(self.folder, TABLES[1:])
+        _check_absent(self.folder, TABLES[1:], unless="plans")
         (self.folder / "plans").mkdir(exist_ok=True)
 
     def _row(self, plan: Plan, planned: PlannedSlide, shard: Shard) -> Row:
@@ -207,10 +206,10 @@ class ResultStore:
             return None
 
 
-def _check_absent(folder: Path, names: Sequence[str]) -> None:
+def _check_absent(folder: Path, names: Sequence[str], unless: str) -> None:
     for name in names:
-        # A run that started in the same instant has written its plan before any table.
-        if os.path.exists(folder / name) and not os.path.exists(folder / "plans"):
+        # In this order, because a run that started in the same instant writes its mark before any table.
+        if os.path.exists(folder / name) and not os.path.exists(folder / unless):
             raise UsageError(f"{folder / name} was not written by gleason-jax and would be lost. Choose another --out.")
 
 

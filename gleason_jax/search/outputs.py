@@ -28,6 +28,7 @@ from gleason_jax.vocabulary import CELL_UM
 
 FORMAT_VERSION = 1
 WINNER_FOLDER = "winner"
+OUTPUTS = ("architecture.json", "recipe.json", "report.json", "decisions.png", "architecture.png", WINNER_FOLDER)
 _NOTICE = "These are a search's shared weights: a start for training, and not fit for grading."
 _NORM_BATCHES, _NORM_BATCH_SHEETS = 16, 8
 

@@ -21,7 +21,7 @@ from gleason_jax.networks.supernet import Supernet, as_table
 from gleason_jax.search import speed
 from gleason_jax.search.controller import IS_OPTION
 from gleason_jax.search.data import SearchData, generated_data, split_images
-from gleason_jax.search.outputs import Outcome, write_outputs
+from gleason_jax.search.outputs import OUTPUTS, Outcome, write_outputs
 from gleason_jax.search.settings import SearchSettings
 from gleason_jax.search.step import Rules, StepSettings, search_step, start_search
 from gleason_jax.search.target import best_within, relative_costs
@@ -46,6 +46,9 @@ def search(
 def find_architecture(data: SearchData, workspace: Workspace, settings: SearchSettings) -> Outcome:
     if settings.random_candidates > settings.stage.steps:
         raise UsageError(f"{settings.random_candidates} candidates cannot share {settings.stage.steps} steps.")
+    if not (workspace.folder / "search.json").exists():
+        for path in filter(Path.exists, (workspace.out / name for name in OUTPUTS)):
+            raise UsageError(f"{path} is not from a search in this folder, and would be lost. Choose another --out.")
     enable_compilation_cache()
     # Before the folder is claimed, so that a target out of reach can be corrected in the same folder.
     costs = relative_costs(_cost_table(workspace, settings), target) if (target := settings.slides_per_hour) else None

@@ -15,6 +15,7 @@ UNSUPPORTED_SUFFIXES = frozenset({".vsi", ".isyntax", ".i2syntax", ".kfb", ".sdp
 # A folder with this file holds our own results, whose overlays are no slides.
 RESULTS_MARKER = "results.jsonl"
 
+_RESULT_PICTURES = ("overlays", "tissue", "report", "qupath")
 _SLIDE_SUFFIXES = TIFF_SUFFIXES | OPENSLIDE_SUFFIXES | UNSUPPORTED_SUFFIXES
 ALL_SUFFIXES = _SLIDE_SUFFIXES | PICTURE_SUFFIXES | {".dcm", ".dicom"}
 _SERIES_UID_TAG = 0x0020000E
@@ -33,6 +34,8 @@ def slides_in(folder: Path) -> Iterator[Path]:
     slides = [p for p in files if p.suffix.lower() in _SLIDE_SUFFIXES or (is_dicom(p) and parts_of(p)[0] == p)]
     yield from slides or (path for path in files if path.suffix.lower() in PICTURE_SUFFIXES)
     skipped = {path.with_suffix("") for path in slides if path.suffix.lower() == ".mrxs"}
+    if (folder / RESULTS_MARKER).exists():
+        skipped |= {folder / name for name in _RESULT_PICTURES}
     for path in entries:
         is_loop = path.is_symlink() and folder.resolve().is_relative_to(path.resolve())
         if path.is_dir() and path not in skipped and not is_loop and not (path / RESULTS_MARKER).exists():

@@ -95,6 +95,8 @@ def test_a_signal_ends_a_stalled_run_with_its_table_written(archive, tmp_path, l
     # Enough slides for the first batch to come out before the one that stalls is needed.
     manifest = [*sorted(archive.iterdir()), *(f"lost{n}.tif" for n in range(150)), "stalls.tif"]
     (tmp_path / "m.csv").write_text("\n".join(["slide", *map(str, manifest)]))
+    # Started in the background, the tests ignore Ctrl-C, and the command would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     process = launch("grade", tmp_path / "m.csv", "--out", tmp_path / "out", "--timeout", 3000)
     wait_for(process, lambda: journaled(tmp_path / "out"))
     process.send_signal(stop)
@@ -176,3 +178,9 @@ def test_a_folder_of_version_0_1_opens_whole(grader, slide, tmp_path):
     (tmp_path / "stage" / "model.json").write_text(json.dumps(settings))
     graded, failed = gleason_jax.regrade(out, tmp_path / "stage").slides
     assert graded.grading.tumor_pct == 100 and (out / graded.overlay).exists() and "--mpp" in failed.message
+
+
+def test_results_among_the_slides_are_not_taken_for_slides(grader, slide, tmp_path):
+    grader.grade(tmp_path, tmp_path)
+    assert run("report", tmp_path).exit_code == 0
+    assert [result.slide for result in grader.grade(tmp_path, tmp_path).slides] == [str(slide)]

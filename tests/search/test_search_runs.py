@@ -152,3 +152,8 @@ def test_a_speed_out_of_reach_is_refused_before_the_search(table, untimed):
     result = run(*arguments(table, untimed, "--slides-per-hour", 10**6))
     assert result.exit_code == 2 and "Ask for a speed between" in result.output
     assert not (untimed / "training" / "search.json").exists()
+
+
+def test_a_users_own_recipe_is_not_overwritten(tmp_path):
+    (tmp_path / "recipe.json").write_text("mine")
+    assert "would be lost" in run("search", "--out", tmp_path).output

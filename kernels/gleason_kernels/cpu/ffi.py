@@ -7,6 +7,7 @@ The offsets are those of XLA's stable C interface, `xla/ffi/api/c_api.h`, in 64-
 import ctypes
 import functools
 import threading
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,9 +44,9 @@ _FRAME, _TOTAL, _CLAIMED, _DONE, _HOLDERS, _THREADS, _REQUEST = range(7)
 _JOB_WORDS = _REQUEST + 5
 _CACHE_LINE = 64
 
-# Programs name a task by its place here. Its address would differ from run to run, and defeat XLA's cache.
 _compiling = threading.Lock()
-_tasks = np.zeros(16, np.int64)
+# Programs name a task by its place here. Its address would differ from run to run, and defeat XLA's cache.
+_tasks = np.zeros(4096, np.int64)
 llvmlite.binding.add_symbol("gleason_kernels_tasks", _tasks.ctypes.data)
 
 
@@ -150,13 +151,15 @@ class Task:
     def __init__(self, function: Callable[[int, int, int], None]) -> None:
         self._function = function
         self._compiled: Any = None
+        self._place = zlib.crc32(f"{function.__module__}.{function.__name__}".encode()) % len(_tasks)
 
     def _number(self) -> int:
         with _compiling:
             if self._compiled is None:
+                assert not _tasks[self._place], "Two tasks' names have one hash; rename one."
                 self._compiled = c_function("void(int64, int64, int64)", self._function)
-                _tasks[np.count_nonzero(_tasks)] = self._compiled.address
-        return _tasks.tolist().index(self._compiled.address)
+                _tasks[self._place] = self._compiled.address
+        return self._place
 
     def __call__(
         self, results: Any, *operands: jax.Array, items: int, scratch_bytes: int = 0, settings: Sequence[int] = ()
