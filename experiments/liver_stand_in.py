@@ -2,8 +2,8 @@
 
     python -m experiments.liver_stand_in DATA --out runs/stand-in
 
-The test cases are the starter's first outer fold.
-It takes about ten minutes on one core; docs/assistant.md has the result.
+Each of the starter's three outer folds is the test split of one selection.
+It takes about twenty minutes on one core; docs/assistant.md has the result.
 """
 
 import json
@@ -20,19 +20,22 @@ from gleason_jax.training.classifier.selection import TEST, select
 from gleason_jax.training.classifier.settings import PRESETS
 from gleason_jax.training.workspace import Workspace
 
-STAND_IN = PRESETS["small"].changed({"classes": ("tumor", "non-tumor")})
+STAND_IN = PRESETS["small"].changed(
+    {"classes": ("tumor", "non-tumor"), "steps": 300, "optimizer": {"rate_decay_steps": 220}}
+)
 
 
 def main(data: starter.Data, out: Annotated[Path, typer.Option()]) -> None:
     keep_freed_memory()
+    scores = {}
     with console.reporting_errors(), console.task_progress() as on_progress:
-        workspace = Workspace(out, on_progress=on_progress)
-        split = starter.load_splits(data, STAND_IN, workspace.cells_folder)[starter.OUTER_FOLDS[0]]
-        held_out = [replace(image, source=replace(image.source, split=TEST)) for image in split.held_out]
-        model = select(
-            [*(image for image in split.training if not image.source.is_patch), *held_out], workspace, STAND_IN
-        )
-    print(json.dumps(model.settings.provenance, indent=2))
+        splits = starter.load_splits(data, STAND_IN, out / "cells")
+        for fold in starter.OUTER_FOLDS:
+            mosaics = [image for image in splits[fold].training if not image.source.is_patch]
+            held_out = [replace(image, source=replace(image.source, split=TEST)) for image in splits[fold].held_out]
+            model = select([*mosaics, *held_out], Workspace(out / fold, on_progress=on_progress), STAND_IN)
+            scores[fold] = model.settings.provenance[TEST]
+    print(json.dumps(scores, indent=2))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ GRADES = ("non-tumor", "GG1", "GG2", "GG3", "GG4-5")
 
 Context = Literal["tissue", "window"]
 TrainingPrecision = Literal["float32", "bfloat16"]
-Precision = Literal["float32", "bfloat16", "int16"]
+Precision = Literal["float32", "bfloat16", "int16", "int8"]
 Status = Literal["graded", "no_tissue", "other_stain", "failed"]
 
 NOT_A_DEVICE = "Research software, not a medical device."

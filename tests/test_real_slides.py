@@ -13,7 +13,6 @@ from gleason_jax.files import fingerprint
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.isup import gleason_score, grade_group
 from gleason_jax.grading.thresholds import cell_classes
-from gleason_jax.inference.devices import fastest_precision
 from gleason_jax.models.folder import load_model
 from gleason_jax.slides.folders import slides_in
 from gleason_jax.slides.formats import open_slide
@@ -34,7 +33,7 @@ def test_the_biopsy_is_tumor_and_most_benign_slides_are_not(biopsy, benign, tmp_
     assert np.mean([result.grade == "non-tumor" for result in others]) > 0.8
 
 
-@pytest.mark.parametrize("precision", sorted({"bfloat16", fastest_precision(jax.local_devices()[0])} - {"float32"}))
+@pytest.mark.parametrize("precision", ["bfloat16", *(["int16", "int8"] if jax.default_backend() == "cpu" else [])])
 def test_a_faster_precision_keeps_cell_classes_and_clear_grades(biopsy, benign, tmp_path, precision):
     def classes_and_gradings(precision):
         run = gleason_jax.grade([biopsy, *benign[:6]], tmp_path / precision, precision=precision)

@@ -15,18 +15,23 @@ from gleason_jax.inference.blocks import ENTRY_STAGES
 from gleason_jax.networks.architecture import Architecture, Layer, Module
 from gleason_jax.networks.forward import POOL_PADDING, forward, padding
 from gleason_jax.networks.weights import Weights, fold_batch_norm
-from gleason_kernels.cpu.fused import Blocks, PackedLayer, Window, fused_layer, pack_layer, unwritten
+from gleason_kernels.cpu.fused import Blocks, PackedLayer, Window, fused_layer, in_lanes, pack_layer, unwritten
 
 Margins = tuple[int, int]
 Addend = Callable[[], jax.Array] | None
 PackedWeights = Mapping[str, PackedLayer]
 
 
-def pack_weights(architecture: Architecture, weights: Weights, integers: bool) -> PackedWeights:
-    return {
-        name: pack_layer(arrays["kernel"], arrays["bias"], arrays.get("depthwise"), integers)
-        for name, arrays in fold_batch_norm(architecture, weights).items()
-    }
+def pack_weights(architecture: Architecture, weights: Weights, bits: int) -> PackedWeights:
+    # These hold four fifths of the arithmetic. Earlier layers in 8 bits would lose more than bfloat16 does.
+    late = {layer for module in architecture.modules[ENTRY_STAGES[-1].start :] for layer in module.layers}
+    folded, packed = fold_batch_norm(architecture, weights), {}
+    for number, layer in enumerate(architecture.layers):
+        arrays, own_bits = folded[layer.name], bits if layer in late and layer.separable else max(bits, 16)
+        packed[layer.name] = pack_layer(
+            arrays["kernel"], arrays["bias"], arrays.get("depthwise"), own_bits, number == 0
+        )
+    return packed
 
 
 @functools.partial(jax.jit, static_argnames=("architecture", "group_px"))
@@ -44,7 +49,8 @@ def block_logits(
     for part in ENTRY_STAGES:
         x = _in_groups(weights, architecture.modules[part], x, neighbors, count, group_px)
     operations = _FusedOperations(weights, neighbors, count, is_framed=False)
-    return forward(operations, architecture.modules[ENTRY_STAGES[-1].stop :], _stored(x)).blocks((0, 0)).values
+    logits = forward(operations, architecture.modules[ENTRY_STAGES[-1].stop :], _stored(x))
+    return logits.blocks((0, 0)).values[..., : architecture.classes]
 
 
 def _in_groups(
@@ -98,7 +104,7 @@ class _FusedOperations:
     def layer(self, x: _Lazy, layer: Layer) -> _Lazy:
         relu, pads = (layer.relu_before, layer.relu_after), padding(layer.kernel, layer.stride)
         return self._slide(
-            x, Window(layer.kernel, layer.stride, pads[0]), self.weights[layer.name], layer.outputs, relu
+            x, Window(layer.kernel, layer.stride, pads[0]), self.weights[layer.name], in_lanes(layer.outputs), relu
         )
 
     def pool(self, x: _Lazy) -> _Lazy:

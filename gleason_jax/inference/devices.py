@@ -65,6 +65,8 @@ def device_limits(device: jax.Device) -> Limits:
 def fastest_precision(device: jax.Device) -> Precision:
     """For grading. Decided by rule, so that runs repeat."""
     if device.platform == "cpu":
+        if {"avx512_vnni", "avx_vnni"} & set(_cpu_features()):
+            return "int8"
         return "int16" if "avx2" in _cpu_features() else "float32"
     return training_precision(device)
 

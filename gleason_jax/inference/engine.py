@@ -79,8 +79,8 @@ class Engine:
         self._architecture = model.settings.architecture
         self._cell_px = model.settings.cell_px
         self._is_fused = self.devices[0].platform == "cpu" and self.precision != "bfloat16"
-        if self.precision == "int16" and not self._is_fused:
-            raise UsageError("The precision int16 is for CPUs. A GPU takes bfloat16 or float32.")
+        if self.precision.startswith("int") and not self._is_fused:
+            raise UsageError(f"The precision {self.precision} is for CPUs. A GPU takes bfloat16 or float32.")
         self._kernels = self._choose_kernels()
         # On an accelerator a second batch is copied over while the first is computed.
         turns = [_Replica(device) for device in self.devices] * (1 if self.devices[0].platform == "cpu" else 2)
@@ -187,7 +187,9 @@ class Engine:
         if self._is_fused:
             from gleason_jax.inference.cpu_blocks import pack_weights
 
-            return jax.device_put(pack_weights(self._architecture, weights, self.precision == "int16"), device)
+            return jax.device_put(
+                pack_weights(self._architecture, weights, 8 * np.dtype(self.precision).itemsize), device
+            )
         folded = fold_batch_norm(self._architecture, weights)
         for layer in self._architecture.layers:
             # A product's result has its bias's type. A CPU is fast only with a float32 result; a GPU adds a

@@ -34,14 +34,15 @@ class FoldedDenseNet:
         check_allocated_gpus()
         enable_compilation_cache()
         device, layers = jax.local_devices()[0], dict[str, Any](fold_densenet(weights))
-        self.precision = precision or fastest_precision(device)
+        # 8 bits have been checked on Xceptions only.
+        self.precision = "int16" if (chosen := precision or fastest_precision(device)) == "int8" else chosen
         if device.platform == "cpu" and self.precision != "bfloat16":
             from gleason_kernels.cpu.fused import pack_layer
 
             for name, (kernel, bias) in layers.items():
                 # The kernel takes channels in eights, which leaves out the stem.
                 if kernel.ndim == 4 and kernel.shape[2] % 8 == kernel.shape[3] % 8 == 0:
-                    layers[name] = pack_layer(kernel, bias, None, self.precision == "int16")
+                    layers[name] = pack_layer(kernel, bias, None, 8 * np.dtype(self.precision).itemsize)
         self._layers = jax.device_put(layers, device)
         self._shapes = tuple((name[:-7], array.shape) for name, array in weights.items() if name.endswith(".kernel"))
 

@@ -3,30 +3,37 @@
 An item is a band of rows. It is copied into a frame of zeros that stays in cache, so the taps need no checks.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from gleason_kernels.cpu.ffi import Task, operand, result, setting
 from gleason_kernels.cpu.pointers import inlined, memcpy, memset, routine
-from gleason_kernels.cpu.vectors import FLOAT_BYTES, VECTOR_BYTES, load, multiply_add, store, zeros
+from gleason_kernels.cpu.vectors import FLOAT_BYTES, Vector, bytes_of, load_like, multiply_add, store, zeros_of
 
 # Output pixels that share each loaded tap.
 RUN = 4
 _BAND_BYTES = 128 * 1024
+# Channels come in eights, which a wider vector would overrun.
+_eight_zeros = zeros_of(Vector("f32", 8))
 
 
 @inlined
 def _convolve_row(
-    ring: int, top: int, row_bytes: int, pixel: int, taps: int, size: int, target: int, width: int
+    zero: Any, ring: int, top: int, row_bytes: int, pixel: int, taps: int, size: int, target: int, width: int
 ) -> None:
     for left in range(0, width, RUN):
-        for channel in range(0, pixel, VECTOR_BYTES):
-            first = second = third = fourth = zeros()
+        for channel in range(0, pixel, bytes_of(zero)):
+            first = second = third = fourth = zero
             for row in range(size):
                 start = ring + (top + row - (size if top + row >= size else 0)) * row_bytes + left * pixel + channel
-                a, b, c = load(start), load(start + pixel), load(start + 2 * pixel)
+                a, b, c = load_like(zero, start), load_like(zero, start + pixel), load_like(zero, start + 2 * pixel)
                 for column in range(size):
-                    d, tap = load(start + (column + 3) * pixel), load(taps + (row * size + column) * pixel + channel)
+                    d, tap = (
+                        load_like(zero, start + (column + 3) * pixel),
+                        load_like(zero, taps + (row * size + column) * pixel + channel),
+                    )
                     first, second = multiply_add(a, tap, first), multiply_add(b, tap, second)
                     third, fourth = multiply_add(c, tap, third), multiply_add(d, tap, fourth)
                     a, b, c = b, c, d
@@ -37,16 +44,16 @@ def _convolve_row(
 
 @routine
 def convolve_row(
-    ring: int, top: int, row_bytes: int, pixel: int, taps: int, size: int, target: int, width: int
+    zero: Any, ring: int, top: int, row_bytes: int, pixel: int, taps: int, size: int, target: int, width: int
 ) -> None:
     """One unpadded output row, from a ring of `size` rows that starts at `top`.
 
-    `pixel` is in bytes, and up to `RUN - 1` pixels past a source row are read.
+    `pixel` is in bytes, a whole number of vectors like `zero`, and up to `RUN - 1` pixels past a source row are read.
     """
     if size == 3:
-        _convolve_row(ring, top, row_bytes, pixel, taps, 3, target, width)
+        _convolve_row(zero, ring, top, row_bytes, pixel, taps, 3, target, width)
     else:
-        _convolve_row(ring, top, row_bytes, pixel, taps, size, target, width)
+        _convolve_row(zero, ring, top, row_bytes, pixel, taps, size, target, width)
 
 
 @routine
@@ -75,24 +82,36 @@ def _convolve(frame: int, item: int, scratch: int) -> None:
     top, rows, row_bytes = _frame_band(frame, item, scratch, size)
     for row in range(rows):
         convolve_row(
-            scratch + row * row_bytes, 0, row_bytes, pixel, taps, size, target + (top + row) * width * pixel, width
+            _eight_zeros(),
+            scratch + row * row_bytes,
+            0,
+            row_bytes,
+            pixel,
+            taps,
+            size,
+            target + (top + row) * width * pixel,
+            width,
         )
 
 
 @inlined
 def _correlate_row(source: int, row_bytes: int, pixel: int, cotangent: int, size: int, sums: int, width: int) -> None:
+    zero = _eight_zeros()
     for left in range(0, width, RUN):
-        for channel in range(0, pixel, VECTOR_BYTES):
+        for channel in range(0, pixel, bytes_of(zero)):
             own = cotangent + left * pixel + channel
-            first, second = load(own), load(own + pixel) if left + 1 < width else zeros()
-            third = load(own + 2 * pixel) if left + 2 < width else zeros()
-            fourth = load(own + 3 * pixel) if left + 3 < width else zeros()
+            first, second = load_like(zero, own), load_like(zero, own + pixel) if left + 1 < width else zero
+            third = load_like(zero, own + 2 * pixel) if left + 2 < width else zero
+            fourth = load_like(zero, own + 3 * pixel) if left + 3 < width else zero
             for row in range(size):
                 start = source + row * row_bytes + left * pixel + channel
-                a, b, c = load(start), load(start + pixel), load(start + 2 * pixel)
+                a, b, c = load_like(zero, start), load_like(zero, start + pixel), load_like(zero, start + 2 * pixel)
                 for column in range(size):
-                    d, tap = load(start + (column + 3) * pixel), sums + (row * size + column) * pixel + channel
-                    partial = multiply_add(a, first, multiply_add(b, second, load(tap)))
+                    d, tap = (
+                        load_like(zero, start + (column + 3) * pixel),
+                        sums + (row * size + column) * pixel + channel,
+                    )
+                    partial = multiply_add(a, first, multiply_add(b, second, load_like(zero, tap)))
                     store(tap, multiply_add(c, third, multiply_add(d, fourth, partial)))
                     a, b, c = b, c, d
 

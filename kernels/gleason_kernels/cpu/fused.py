@@ -15,7 +15,7 @@ import numpy as np
 from gleason_kernels.cpu.depthwise import RUN, convolve_row
 from gleason_kernels.cpu.ffi import Task, operand, result, setting
 from gleason_kernels.cpu.pointers import float32s, inlined, int32s, memset, routine, uint8s
-from gleason_kernels.cpu.products import PANEL_COLUMNS, TILE_ROWS, multiply_rows, pack, quantize_row
+from gleason_kernels.cpu.products import TILE_ROWS, Output, multiply_rows, pack, quantize_row
 from gleason_kernels.cpu.vectors import (
     FLOAT_BYTES,
     LANES,
@@ -23,18 +23,17 @@ from gleason_kernels.cpu.vectors import (
     add,
     at_least,
     load,
-    multiply,
-    multiply_add,
     splat,
     store,
+    zeros,
 )
 
 _DEPTHWISE, _DENSE, _POOL = range(3)
 # The operands, and then the settings, of the task.
 _SOURCE, _NEIGHBORS, _COUNT, _TAPS, _PACKED, _COLUMNS, _ADDEND = range(7)
 _KIND, _WINDOW, _STRIDE, _ORIGIN, _SIZE, _FRAME = range(6)
-_IS_IMAGE, _RELU_BEFORE, _RELU_AFTER, _AS_INTEGERS, _HAS_ADDEND = range(6, 11)
-_ITEM_LINES, _BATCH_LINES, _RING_ROW_BYTES, _FLOATS, _LINE_AT, _ROWS_AT, _SCALES_AT, _SUMS_AT = range(11, 19)
+_IS_IMAGE, _RELU_BEFORE, _RELU_AFTER, _BITS, _HAS_ADDEND = range(6, 11)
+_ITEM_LINES, _BATCH_LINES, _RING_ROW_BYTES, _FLOATS, _LINE_AT, _ROWS_AT, _SCALES_AT = range(11, 18)
 _UNFRAMED = -1
 
 # Below this many weights, quantizing a row costs more than it saves.
@@ -69,16 +68,21 @@ class Window:
     pad_before: int
 
 
-def uses_integers(inputs: int, outputs: int, allowed: bool) -> bool:
-    return allowed and inputs * outputs >= _SMALLEST_INTEGER_PRODUCT and inputs % LANES == 0 and outputs >= LANES
+def in_lanes(floats: int) -> int:
+    """Channels that are padded to this many pass from layer to layer without a copy."""
+    return -(-floats // LANES) * LANES
 
 
-def pack_layer(kernel: np.ndarray, bias: np.ndarray, taps: np.ndarray | None, integers: bool) -> PackedLayer:
-    """`kernel` is `[k, k, inputs, outputs]`. With `integers`, a large product is made in 16 bits."""
-    matrix = kernel.reshape(-1, kernel.shape[-1])
-    packed, scales = pack(matrix, uses_integers(*matrix.shape, integers))
+def pack_layer(
+    kernel: np.ndarray, bias: np.ndarray, taps: np.ndarray | None, bits: int, takes_image: bool = False
+) -> PackedLayer:
+    """`kernel` is `[k, k, inputs, outputs]`. A large product is made in `bits`: 32 for floats, or 16 or 8."""
+    is_large = kernel.size >= _SMALLEST_INTEGER_PRODUCT and kernel.shape[-1] >= 8 and not takes_image
+    kernel = kernel if takes_image else _padded_to_lanes(kernel, 2, np)
+    packed, scales = pack(kernel.reshape(-1, kernel.shape[-1]), bits if is_large else 32)
     columns = np.stack([scales, np.pad(bias, (0, len(scales) - len(bias)))]).astype(np.float32)
-    return PackedLayer(np.zeros(0, np.float32) if taps is None else taps.astype(np.float32), packed, columns)
+    taps = np.zeros(0) if taps is None else _padded_to_lanes(taps, 2, np)
+    return PackedLayer(taps.astype(np.float32), packed, columns)
 
 
 def fused_layer(
@@ -96,7 +100,9 @@ def fused_layer(
 
     Without a `layer` it is a max pool. `relu` is for before and after. Absent neighbors count as zeros.
     """
-    channels, size, span = x.values.shape[-1], x.size // window.stride, neighbors.shape[1]
+    is_image, outputs = x.values.dtype == jnp.uint8, outputs or x.values.shape[-1]
+    source = x.values if is_image else _padded_to_lanes(x.values, 3)
+    channels, size, span = source.shape[-1], x.size // window.stride, neighbors.shape[1]
     width, origin = margins[0] + size + margins[1], -margins[0] * window.stride - window.pad_before
     source_px = (width - 1) * window.stride + window.size
     after = origin + source_px - x.size
@@ -105,23 +111,26 @@ def fused_layer(
     if x.frame is not None and (-origin > x.frame or x.frame + x.size + after > x.values.shape[1]):
         raise ValueError("The blocks' frame is too narrow for this layer.")
     kind = _POOL if layer is None else _DEPTHWISE if layer.taps.size else _DENSE
-    layer, outputs = layer or PackedLayer(*[jnp.zeros((0, 0, 0))] * 3), outputs or channels
+    layer = layer or PackedLayer(*[jnp.zeros((0, 0, 0))] * 3)
     inputs = channels * (window.size**2 if kind == _DENSE else 1)
-    floats, batch_lines = _in_lanes(inputs), _batch_lines(width)
+    bits = 32 if kind == _POOL else 32 * (layer.packed.shape[1] - 1) / inputs
+    if bits not in (8, 16, 32):
+        raise ValueError(f"The layer was not packed for {channels} channels.")
+    floats, batch_lines = in_lanes(inputs), _batch_lines(width)
     item_lines, rows = batch_lines * max(1, _ITEM_ROWS // (batch_lines * width)), batch_lines * width + TILE_ROWS
-    ring_row = _in_lanes((source_px + RUN) * channels)
-    areas = [window.size * ring_row, width * floats, rows * floats, rows, rows * len(layer.packed) * PANEL_COLUMNS]
-    *starts, scratch_bytes = np.cumsum([FLOAT_BYTES * 2 * _in_lanes(area // 2 + LANES) for area in areas]).tolist()
+    ring_row = in_lanes((source_px + RUN) * channels)
+    areas = [window.size * ring_row, width * floats, rows * floats, rows]
+    *starts, scratch_bytes = np.cumsum([FLOAT_BYTES * 2 * in_lanes(area // 2 + LANES) for area in areas]).tolist()
     settings = [
         *(kind, window.size, window.stride, origin, x.size, _UNFRAMED if x.frame is None else x.frame),
-        *(x.values.dtype == jnp.uint8, *relu, kind != _POOL and layer.packed.shape[1] < inputs, addend is not None),
+        *(is_image, *relu, bits, addend is not None),
         *(item_lines, batch_lines, ring_row * FLOAT_BYTES, floats, *starts),
     ]
-    shape = jax.ShapeDtypeStruct((len(neighbors), width, width, _in_lanes(outputs)), jnp.float32)
-    if addend is not None and addend.shape != shape.shape:
+    shape = jax.ShapeDtypeStruct((len(neighbors), width, width, in_lanes(outputs)), jnp.float32)
+    if addend is not None and (addend := _padded_to_lanes(addend, 3)).shape != shape.shape:
         raise ValueError(f"An addend of shape {addend.shape} does not fit {shape.shape}.")
     operands = (
-        x.values,
+        source,
         neighbors.astype(jnp.int32),
         count.astype(jnp.int32),
         *layer,
@@ -136,8 +145,8 @@ def unwritten(shape: tuple[int, ...], after: jax.Array) -> jax.Array:
     return _run_layer(jax.ShapeDtypeStruct(shape, jnp.float32), after, items=0)
 
 
-def _in_lanes(floats: int) -> int:
-    return -(-floats // LANES) * LANES
+def _padded_to_lanes(array: Any, axis: int, library: Any = jnp) -> Any:
+    return library.pad(array, [(0, -size % LANES if own == axis else 0) for own, size in enumerate(array.shape)])
 
 
 def _batch_lines(width: int) -> int:
@@ -164,9 +173,8 @@ def _gather_row(frame: int, block: int, y: int, length: int, target: int) -> Non
             memset(target, 0, floats * FLOAT_BYTES)
         elif setting(frame, _IS_IMAGE):
             for index in range(floats):
-                float32s(target)[index] = np.float32(255 - np.int32(uint8s(source)[start + index])) * np.float32(
-                    1 / 128
-                )
+                darkness = np.float32(255 - np.int32(uint8s(source)[start + index]))
+                float32s(target)[index] = darkness * np.float32(1 / 128)
         else:
             for offset in range(0, floats * FLOAT_BYTES, VECTOR_BYTES):
                 store(target + offset, at_least(load(source + start * FLOAT_BYTES + offset), floor))
@@ -205,41 +213,55 @@ def _pool_row(frame: int, ring: int, pixel: int, offset: int, width: int) -> Non
 
 @inlined
 def _row_bytes(frame: int) -> int:
-    return setting(frame, _FLOATS) * (2 if setting(frame, _AS_INTEGERS) else FLOAT_BYTES)
+    return setting(frame, _FLOATS) * setting(frame, _BITS) // 8
 
 
 @routine
 def _multiply_and_write(frame: int, scratch: int, count: int, first_pixel: int) -> None:
-    (packed, shape), (columns, _), (target, target_shape) = (
-        operand(frame, _PACKED),
-        operand(frame, _COLUMNS),
-        result(frame, 0),
+    (packed, shape), (columns, columns_shape) = operand(frame, _PACKED), operand(frame, _COLUMNS)
+    pixel = result(frame, 0)[1][3] * FLOAT_BYTES
+    out = Output(
+        result(frame, 0)[0] + first_pixel * pixel,
+        operand(frame, _ADDEND)[0] + first_pixel * pixel if setting(frame, _HAS_ADDEND) else 0,
+        pixel,
+        scratch + setting(frame, _SCALES_AT),
+        columns,
+        columns + columns_shape[1] * FLOAT_BYTES,
+        0.0 if setting(frame, _RELU_AFTER) else -np.inf,
     )
-    as_integers, sums = setting(frame, _AS_INTEGERS) != 0, scratch + setting(frame, _SUMS_AT)
-    multiply_rows(scratch + setting(frame, _ROWS_AT), _row_bytes(frame), count, packed, shape, as_integers, sums)
-    pixel, sums_bytes = target_shape[3] * FLOAT_BYTES, shape[0] * PANEL_COLUMNS * FLOAT_BYTES
-    addend, has_addend = operand(frame, _ADDEND)[0], setting(frame, _HAS_ADDEND)
-    floor, scales = (
-        splat(0.0 if setting(frame, _RELU_AFTER) else -np.inf),
-        float32s(scratch + setting(frame, _SCALES_AT)),
+    multiply_rows(
+        setting(frame, _BITS), scratch + setting(frame, _ROWS_AT), _row_bytes(frame), count, packed, shape, out
     )
-    for row in range(count):
-        scale, place = splat(scales[row] if as_integers else np.float32(1)), (first_pixel + row) * pixel
-        for channel in range(0, pixel, VECTOR_BYTES):
-            gain, bias = multiply(scale, load(columns + channel)), load(columns + sums_bytes + channel)
-            values = at_least(multiply_add(load(sums + row * sums_bytes + channel), gain, bias), floor)
-            store(target + place + channel, add(values, load(addend + place + channel)) if has_addend else values)
+
+
+@routine
+def _prepare_rows(frame: int, scratch: int, top: int, waiting: int, width: int) -> None:
+    """Turns the ring, whose first row is `top`, into a line's rows of the matrix and their scales."""
+    bits, window, ring_bytes = setting(frame, _BITS), setting(frame, _WINDOW), setting(frame, _RING_ROW_BYTES)
+    pixel, row_bytes = operand(frame, _SOURCE)[1][3] * FLOAT_BYTES, _row_bytes(frame)
+    rows, line = scratch + setting(frame, _ROWS_AT) + waiting * row_bytes, scratch + setting(frame, _LINE_AT)
+    is_depthwise, step = setting(frame, _KIND) == _DEPTHWISE, setting(frame, _STRIDE) * pixel
+    if is_depthwise:
+        taps = operand(frame, _TAPS)[0]
+        convolve_row(zeros(), scratch, top, ring_bytes, pixel, taps, window, rows if bits == 32 else line, width)
+    elif bits == 32:
+        _unfold_row(frame, scratch, top, pixel, rows, width)
+    scales = float32s(scratch + setting(frame, _SCALES_AT) + waiting * FLOAT_BYTES)
+    for x in range(width):
+        target = rows + x * row_bytes
+        if bits == 32:
+            scales[x] = 1
+        elif is_depthwise:
+            scales[x] = quantize_row(bits, line + x * pixel, 0, 1, pixel, pixel, target)
+        else:
+            scales[x] = quantize_row(bits, scratch + x * step, top, window, ring_bytes, window * pixel, target)
 
 
 @Task
 def _run_layer(frame: int, item: int, scratch: int) -> None:
     kind, window, stride = setting(frame, _KIND), setting(frame, _WINDOW), setting(frame, _STRIDE)
     width, pixel = result(frame, 0)[1][1], operand(frame, _SOURCE)[1][3] * FLOAT_BYTES
-    ring_bytes, row_bytes, as_integers = (
-        setting(frame, _RING_ROW_BYTES),
-        _row_bytes(frame),
-        setting(frame, _AS_INTEGERS),
-    )
+    ring_bytes = setting(frame, _RING_ROW_BYTES)
     blocks = min(int32s(operand(frame, _COUNT)[0])[0], result(frame, 0)[1][0])
     start = item * setting(frame, _ITEM_LINES)
     stop, gathered, waiting = min(start + setting(frame, _ITEM_LINES), blocks * width), 0, 0
@@ -254,19 +276,7 @@ def _run_layer(frame: int, item: int, scratch: int) -> None:
         if kind == _POOL:
             _pool_row(frame, scratch, pixel, line * width * pixel, width)
             continue
-        rows = scratch + setting(frame, _ROWS_AT) + waiting * row_bytes
-        made = scratch + setting(frame, _LINE_AT) if as_integers else rows
-        if kind == _DEPTHWISE:
-            convolve_row(scratch, top % window, ring_bytes, pixel, operand(frame, _TAPS)[0], window, made, width)
-        elif not as_integers:
-            _unfold_row(frame, scratch, top % window, pixel, made, width)
-        scales = float32s(scratch + setting(frame, _SCALES_AT) + waiting * FLOAT_BYTES)
-        for x in range(width if as_integers else 0):
-            if kind == _DEPTHWISE:
-                scales[x] = quantize_row(made + x * pixel, 0, 1, pixel, pixel, rows + x * row_bytes)
-            else:
-                corner = scratch + x * stride * pixel
-                scales[x] = quantize_row(corner, top % window, window, ring_bytes, window * pixel, rows + x * row_bytes)
+        _prepare_rows(frame, scratch, top % window, waiting, width)
         waiting += width
         if waiting == setting(frame, _BATCH_LINES) * width or line + 1 == stop:
             _multiply_and_write(frame, scratch, waiting, (line + 1) * width - waiting)

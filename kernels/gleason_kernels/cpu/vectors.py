@@ -5,20 +5,25 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import models, register_model
 
-from gleason_kernels.cpu.pointers import intrinsic
+from gleason_kernels.cpu.pointers import inlined, intrinsic
 
-LANES = 8
+TARGET_FEATURES = set(
+    (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+)
+LANES = 16 if "+avx512bw" in TARGET_FEATURES else 8
 FLOAT_BYTES = 4
 VECTOR_BYTES = LANES * FLOAT_BYTES
 
 
 class Vector(types.Type):
-    def __init__(self, element: str, lanes: int) -> None:
+    """`meaning` tells apart types that the machine holds alike."""
+
+    def __init__(self, element: str, lanes: int, meaning: str = "") -> None:
         self.element, self.lanes = element, lanes
-        super().__init__(f"Vector({element}, {lanes})")
+        super().__init__(f"Vector({element}, {lanes}{meaning})")
 
     @property
     def machine_type(self) -> ir.VectorType:
@@ -48,18 +53,29 @@ def llvm_call(builder: ir.IRBuilder, name: str, returned: ir.Type, *arguments: i
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def loader(kind: Vector) -> Callable[..., Any]:
-    def emit(builder: ir.IRBuilder, address: ir.Value) -> ir.Value:
-        return builder.load(builder.inttoptr(address, kind.machine_type.as_pointer()), align=1)
-
-    return intrinsic(lambda _typing, address: operation(kind(types.int64), emit))
-
-
 def zeros_of(kind: Vector) -> Callable[..., Any]:
     return intrinsic(lambda _typing: operation(kind(), lambda _builder: kind.machine_type(None)))
 
 
-load, zeros = loader(FLOATS), zeros_of(FLOATS)
+zeros = zeros_of(FLOATS)
+
+
+@intrinsic
+def bytes_of(_typing: Any, vector: Vector) -> Any:
+    return operation(types.int64(vector), lambda _builder, _vector: ir.IntType(64)(vector.lanes * FLOAT_BYTES))
+
+
+@intrinsic
+def load_like(_typing: Any, like: Vector, address: Any) -> Any:
+    def emit(builder: ir.IRBuilder, vector: ir.Value, address: ir.Value) -> ir.Value:
+        return builder.load(builder.inttoptr(address, vector.type.as_pointer()), align=1)
+
+    return operation(like(like, types.int64), emit)
+
+
+@inlined
+def load(address: int) -> Any:
+    return load_like(zeros(), address)
 
 
 @intrinsic
@@ -104,24 +120,36 @@ def splat(_typing: Any, value: Any) -> Any:
     return operation(FLOATS(types.float32), lambda builder, number: repeated(builder, number, LANES))
 
 
+def _larger_magnitude(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    # Without their signs, floats are ordered as their bits are, with NaN above all.
+    words = Vector("i32", LANES).machine_type
+    first, second = (builder.and_(builder.bitcast(x, words), words([2**31 - 1] * LANES)) for x in (a, b))
+    return builder.bitcast(builder.select(builder.icmp_signed(">", first, second), first, second), a.type)
+
+
 @intrinsic
-def total(_typing: Any, vector: Vector) -> Any:
+def larger_magnitude(_typing: Any, a: Vector, b: Vector) -> Any:
+    return operation(FLOATS(a, b), _larger_magnitude)
+
+
+def _reduction(combine: Callable[..., ir.Value]) -> Callable[..., Any]:
     def emit(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
-        for step in (4, 2, 1):
-            swapped = ir.VectorType(ir.IntType(32), LANES)([lane ^ step for lane in range(LANES)])
-            values = builder.fadd(values, builder.shuffle_vector(values, values, swapped))
+        for bit in reversed(range(LANES.bit_length() - 1)):
+            swapped = ir.VectorType(ir.IntType(32), LANES)([lane ^ 1 << bit for lane in range(LANES)])
+            values = combine(builder, values, builder.shuffle_vector(values, values, swapped))
         return builder.extract_element(values, ir.IntType(32)(0))
 
-    return operation(types.float32(FLOATS), emit)
+    return intrinsic(lambda _typing, vector: operation(types.float32(FLOATS), emit))
 
 
-@intrinsic
-def rounded_to_int16(_typing: Any, vector: Vector) -> Any:
-    halves = Vector("i16", LANES)
-
+def _rounding(kind: Vector) -> Callable[..., Any]:
     def emit(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
         # Adding 1.5 × 2^23 leaves the nearest integer in a float's low bits.
         shifted = builder.fadd(values, FLOATS.machine_type([1.5 * 2**23] * LANES))
-        return builder.trunc(builder.bitcast(shifted, Vector("i32", LANES).machine_type), halves.machine_type)
+        return builder.trunc(builder.bitcast(shifted, Vector("i32", LANES).machine_type), kind.machine_type)
 
-    return operation(halves(FLOATS), emit)
+    return intrinsic(lambda _typing, vector: operation(kind(FLOATS), emit))
+
+
+total, greatest = _reduction(ir.IRBuilder.fadd), _reduction(_larger_magnitude)
+rounded_to_int16, rounded_to_uint8 = _rounding(Vector("i16", LANES)), _rounding(Vector("i8", LANES))
