@@ -10,9 +10,8 @@ from numba.extending import models, register_model
 
 from gleason_kernels.cpu.pointers import inlined, intrinsic
 
-TARGET_FEATURES = set(
-    (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-)
+_ASKED_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
+TARGET_FEATURES = set((codegen.get_host_cpu_features() if _ASKED_FEATURES is None else _ASKED_FEATURES).split(","))
 LANES = 16 if "+avx512bw" in TARGET_FEATURES else 8
 FLOAT_BYTES = 4
 VECTOR_BYTES = LANES * FLOAT_BYTES
