@@ -6,6 +6,7 @@ The offsets are those of XLA's stable C interface, `xla/ffi/api/c_api.h`, in 64-
 
 import ctypes
 import functools
+import mmap
 import threading
 import zlib
 from collections.abc import Callable, Sequence
@@ -24,6 +25,7 @@ from gleason_kernels.cpu.pointers import (
     inlined,
     int32s,
     int64s,
+    madvise,
     malloc,
     routine,
     sched_yield,
@@ -38,11 +40,13 @@ _EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _ATTRIBUTES = 1, 2, 3, 9, 14, 2
 _DATA, _DIMENSIONS = 3, 5
 _DESTROY_ERROR, _SCHEDULE, _COUNT_THREADS = 8, 17, 18
 # Our one attribute is an array that starts with these, and goes on with the task's own settings.
-_TASK, _ITEMS, _SCRATCH_BYTES, _SETTINGS = range(4)
+_TASK, _ITEMS, _SCRATCH_BYTES, _RESULT_BYTES, _SETTINGS = range(5)
 # A job outlives the call, because a helper thread may start only when all is done.
 _FRAME, _TOTAL, _CLAIMED, _DONE, _HOLDERS, _THREADS, _REQUEST = range(7)
 _JOB_WORDS = _REQUEST + 5
-_CACHE_LINE = 64
+_CACHE_LINE, _HUGE_PAGE = 64, 2**21
+# Linux alone has this advice; 0 is every system's "no advice".
+_USE_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", 0)
 
 _compiling = threading.Lock()
 # Programs name a task by its place here. Its address would differ from run to run, and defeat XLA's cache.
@@ -120,6 +124,14 @@ def _ask(frame: int, function: int, job: int, first: int, second: int) -> bool:
     return error == 0
 
 
+@routine
+def _ask_for_huge_pages(start: int, length: int) -> None:
+    """XLA maps a program's memory anew for each run, and faults on small pages would take a sixth of the time."""
+    if length >= 2 * _HUGE_PAGE:
+        skipped = -start % _HUGE_PAGE
+        madvise(start + skipped, (length - skipped) // _HUGE_PAGE * _HUGE_PAGE, _USE_HUGE_PAGES)
+
+
 @functools.partial(c_function, "int64(int64)")
 def _handle(frame: int) -> int:
     extension = int64s(frame)[_EXTENSION]
@@ -127,6 +139,7 @@ def _handle(frame: int) -> int:
         version = int32s(int64s(extension)[3] + 24)
         version[0], version[1] = _API_VERSION
         return 0
+    _ask_for_huge_pages(result(frame, 0)[0], _attribute(frame)[_RESULT_BYTES])
     address = calloc(_JOB_WORDS, 8)
     job = int64s(address)
     job[_FRAME], job[_TOTAL], job[_HOLDERS] = frame, _attribute(frame)[_ITEMS], 1
@@ -165,5 +178,7 @@ class Task:
         self, results: Any, *operands: jax.Array, items: int, scratch_bytes: int = 0, settings: Sequence[int] = ()
     ) -> Any:
         """`results` is a shape with its type, or a sequence of them."""
-        attribute = np.array([self._number(), items, scratch_bytes, *settings], np.int64)
+        first = jax.tree.leaves(results)[0]
+        result_bytes = first.size * first.dtype.itemsize
+        attribute = np.array([self._number(), items, scratch_bytes, result_bytes, *settings], np.int64)
         return jax.ffi.ffi_call(_TARGET, results)(*operands, settings=attribute)

@@ -37,6 +37,7 @@ def _from_c(name: str, arguments: int) -> Any:
 
 malloc, calloc, free = _from_c("malloc", 1), _from_c("calloc", 2), _from_c("free", 1)
 memcpy, memset, sched_yield = _from_c("memcpy", 3), _from_c("memset", 3), _from_c("sched_yield", 0)
+madvise = _from_c("madvise", 3)
 
 
 def _pointer_to(kind: types.Type) -> Callable[..., Any]:
