@@ -137,6 +137,16 @@ def test_chunking_does_not_change_the_result():
     assert np.abs(without_overlap - expected).max() > 1e-3
 
 
+@pytest.mark.parametrize("reach", [1, 2, 3, 4])
+def test_pieces_out_of_each_others_sight_become_chunks_without_overlap(reach):
+    mask = np.random.default_rng(reach).random((40, 50)) < 0.02
+    chunks = plan_chunks(mask, reach, mask.size, enough=3)
+    assert len(chunks) > 3 and all(chunk.graded == len(chunk.cells) for chunk in chunks)
+    assert all(chunk.graded >= 3 for chunk in chunks[:-1])
+    assert sorted(np.concatenate([chunk.cells for chunk in chunks]).tolist()) == np.argwhere(mask).tolist()
+    assert not plan_chunks(mask & False, reach, mask.size)
+
+
 def test_slides_that_share_a_batch_do_not_see_each_other():
     engine = engine_for("shallow")
     image = image_for(engine.model, (5, 6))

@@ -95,7 +95,7 @@ class Engine:
         sight = receptive_field(self._architecture)
         reach = -(-max(sight.before, sight.after) // self._cell_px)
         # Below this size a chunk would be almost all overlap.
-        return plan_chunks(mask, reach, max(self._capacity(), (3 * reach) ** 2))
+        return plan_chunks(mask, reach, max(self._capacity(), (3 * reach) ** 2), enough=self.limits.shared_cells)
 
     @property
     def shared_cells(self) -> int:

@@ -17,11 +17,13 @@ class Chunk:
     graded: int
 
 
-def plan_chunks(mask: np.ndarray, reach: int, capacity: int, sees_glass: bool = False) -> list[Chunk]:
+def plan_chunks(
+    mask: np.ndarray, reach: int, capacity: int, sees_glass: bool = False, enough: int | None = None
+) -> list[Chunk]:
     """Chunks that grade each cell of `mask` once and also hold every cell within `reach` of those.
 
     Cells outside the mask are held only if the network `sees_glass`. A chunk has at most `capacity`
-    cells, unless one cell's surroundings are more than that.
+    cells, unless one cell's surroundings are more than that. Once it has `enough` cells it takes no further piece.
     """
     padded = np.pad(mask, reach)
 
@@ -41,7 +43,17 @@ def plan_chunks(mask: np.ndarray, reach: int, capacity: int, sees_glass: bool = 
         for half in np.array_split(ordered, 2):
             yield from split(half)
 
-    return list(split(np.argwhere(mask))) if mask.any() else []
+    return [chunk for core in _far_apart(mask, reach, enough or capacity) for chunk in split(core)]
+
+
+def _far_apart(mask: np.ndarray, reach: int, enough: int) -> Iterator[np.ndarray]:
+    """Groups of cells that do not see each other, so that cutting between them costs no overlap."""
+    pieces = ndimage.label(ndimage.maximum_filter(mask, max(reach, 1)), np.ones((3, 3)))[0][mask]
+    cells, start = np.argwhere(mask)[np.argsort(pieces, kind="stable")], 0
+    for stop in np.cumsum(np.bincount(pieces)[1:]):
+        if stop - start >= enough or start < stop == len(cells):
+            yield cells[start:stop]
+            start = stop
 
 
 def neighbor_table(cells: np.ndarray, radius: int) -> np.ndarray:
