@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -95,6 +96,11 @@ def looks_like_formula(text: str) -> bool:
 
 def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and looks_like_formula(value) else value
+
+
+def name_key(name: str) -> str:
+    """Equal for two spellings of one case, reader or site that differ in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def column_name(cell: str) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gleason_jax.assistant.database import Database
 from gleason_jax.errors import UsageError
-from gleason_jax.tables import Row, read_table
+from gleason_jax.tables import Row, name_key, read_table
 
 _COLUMNS = ("reader", "experience", "slide", "tumor_grade", "assisted", "truth", "diagnosis")
 
@@ -27,7 +27,7 @@ def feedback_table(
                 "model": case["model"],
             }
             probabilities |= dict.fromkeys(f"model_p_{name}" for name in json.loads(case["classes"]))
-            if truth := known.get(case["name"].casefold()):
+            if truth := known.get(name_key(case["name"])):
                 row |= {"truth": truth["truth"], "tumor_grade": truth["tumor_grade"]}
             if case["first_diagnosis"]:
                 rows.append(row | {"assisted": 0, "diagnosis": case["first_diagnosis"]})
@@ -41,7 +41,7 @@ def feedback_table(
 def _truths(table: Path) -> dict[str, Row]:
     known: dict[str, Row] = {}
     for row in read_table(table, "truth"):
-        if not (name := (row["slide"] or row["case"]).casefold()):
+        if not (name := name_key(row["slide"] or row["case"])):
             raise UsageError(f"{table} needs a slide or case column with each case's name.")
         if known.setdefault(name, row)["truth"].casefold() != row["truth"].casefold():
             raise row.error(f"{name} has another truth in an earlier row.")

@@ -11,7 +11,7 @@ from gleason_jax.evaluation.agreement import GROUPS, agreement, roc_curves
 from gleason_jax.evaluation.readers import compare_readers
 from gleason_jax.evaluation.study import SITE_COLUMNS, Study, StudySlide
 from gleason_jax.models.model import Model
-from gleason_jax.tables import column_name
+from gleason_jax.tables import column_name, name_key
 
 FORMAT_VERSION = 1
 MAX_SUBGROUPS = 50
@@ -70,7 +70,7 @@ def _subgroups(slides: Sequence[StudySlide], asked: Sequence[str]) -> dict[str, 
     for column in map(column_name, asked or SITE_COLUMNS):
         groups: dict[str, list[StudySlide]] = defaultdict(list)
         for slide in slides:
-            groups[(slide.value(column) or "").casefold()].append(slide)
+            groups[name_key(slide.value(column) or "")].append(slide)
         if set(groups) == {""} or len(groups) > MAX_SUBGROUPS:
             if asked:
                 raise UsageError(f"--by {column}: the column is missing or empty, or has over {MAX_SUBGROUPS} values.")

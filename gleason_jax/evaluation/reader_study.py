@@ -11,7 +11,7 @@ from scipy import stats
 from gleason_jax.errors import UsageError
 from gleason_jax.evaluation.mixed_model import odds_ratios
 from gleason_jax.metrics import Estimate
-from gleason_jax.tables import Row, column_name, read_table
+from gleason_jax.tables import Row, column_name, name_key, read_table
 
 FORMAT_VERSION = 1
 
@@ -78,9 +78,9 @@ def load_reads(table: Path, positive: str | None = None) -> Reads:
 def analyze(reads: Reads, left_out_experience: str | None = None) -> dict[str, Any]:
     """The last table leaves out one level of experience: by default, the readers who are "NOC"."""
     levels = sorted(set(reads.columns.get("experience", np.array([])).tolist()))
-    wanted = (left_out_experience or "").casefold()
+    wanted = name_key(left_out_experience or "")
     left_out = [
-        name for name in levels if (name.casefold() == wanted if wanted else _UNCLASSIFIED in name.casefold().split())
+        name for name in levels if (name_key(name) == wanted if wanted else _UNCLASSIFIED in name.casefold().split())
     ]
     if wanted and not left_out:
         raise UsageError(f"No reader's experience is {left_out_experience}. The levels are {', '.join(levels)}.")
@@ -154,7 +154,7 @@ def _mixed_model(reads: Reads) -> dict[str, Any]:
     factors = {}
     for name in ("assisted", "experience", "tumor_grade"):
         values = reads.columns.get(name, np.array([]))
-        if len(levels := sorted(set(values.tolist()), key=lambda level: (level.casefold() != _EXPERTS, level))) > 1:
+        if len(levels := sorted(set(values.tolist()), key=lambda level: (name_key(level) != _EXPERTS, level))) > 1:
             factors[name] = values, levels
     readers, slides = reads.columns["reader"], reads.columns["slide"]
     return {
@@ -172,7 +172,7 @@ def _text(row: Row, column: str) -> str:
 
 def _spelled_alike(values: Sequence[str]) -> list[str]:
     first: dict[str, str] = {}
-    return [first.setdefault(" ".join(value.casefold().split()), value) for value in values]
+    return [first.setdefault(name_key(value), value) for value in values]
 
 
 def _yes_or_no(row: Row) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from gleason_jax.errors import UsageError
 from gleason_jax.evaluation.names import SlideIndex
 from gleason_jax.grading.isup import grade_index, parse_grade
-from gleason_jax.tables import Row, column_name, read_table
+from gleason_jax.tables import Row, column_name, name_key, read_table
 from gleason_jax.vocabulary import GRADES
 
 _SLIDE_COLUMNS = ("slide", "slide_id", "image_id", "image", "file", "filename")
@@ -41,7 +41,7 @@ class StudySlide:
     def case(self) -> str:
         """What the bootstrap draws."""
         named = (self.reference_row and self.reference_row.case) or self.row.case
-        return f"case {named.casefold()}" if named else f"slide {self.name}"
+        return f"case {name_key(named)}" if named else f"slide {self.name}"
 
     def value(self, column: str) -> str | None:
         return (self.reference_row and self.reference_row.optional(column)) or self.row.optional(column)
@@ -134,7 +134,7 @@ def _reads(table: Path, column: str | None) -> Iterator[tuple[Row, str, Read | N
         reader = row[reader_column] if reader_column else ""
         if reader_column and not reader and row.optional(column):
             raise row.error(f"the {reader_column} column is empty.")
-        yield row, spellings.setdefault(reader.casefold(), reader), _read(row, column)
+        yield row, spellings.setdefault(name_key(reader), reader), _read(row, column)
 
 
 def _name(row: Row) -> str:

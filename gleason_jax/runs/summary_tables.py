@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gleason_jax.grading.grade import Grading
 from gleason_jax.runs.results import SlideResult
-from gleason_jax.tables import looks_like_formula, write_table
+from gleason_jax.tables import looks_like_formula, name_key, write_table
 from gleason_jax.vocabulary import GRADES
 
 TABLES = ("grades.csv", "pieces.csv", "cases.csv")
@@ -35,7 +35,7 @@ def write_tables(folder: Path, results: Sequence[SlideResult]) -> None:
     by_case = defaultdict(list)
     for result in results:
         if result.case:
-            by_case[result.case.casefold()].append(result)
+            by_case[name_key(result.case)].append(result)
     write_table(cases, _CASE_COLUMNS, map(_case_row, by_case.values()))
 
 

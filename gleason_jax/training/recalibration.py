@@ -16,6 +16,7 @@ from gleason_jax.models.folder import save_model
 from gleason_jax.models.model import Model
 from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.runs.pipeline import map_slides
+from gleason_jax.tables import name_key
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions, Source
 from gleason_jax.training.second_stage import FOLDS, MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
@@ -73,7 +74,7 @@ def recalibrate(
 
 
 def _case(source: Source) -> str:
-    return (source.case or fingerprint(source.image)).casefold()
+    return name_key(source.case or fingerprint(source.image))
 
 
 def _check_enough(slides: Sequence[GradedCells], remark: str = "") -> None:

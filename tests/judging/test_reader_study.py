@@ -71,6 +71,12 @@ def test_too_few_reads_give_the_simple_tables_and_say_why_not_the_others(tmp_pat
     assert found["associations"]["unassisted"]["truth"]["test"] == "Fisher"
 
 
+def test_a_readers_name_may_differ_in_case_spacing_and_unicode_form(tmp_path):
+    reads = f"{HEADER}\nLabo Süd,1,0,x,y\nlabo\u00a0su\u0308d,1,1,x,x\nb,2,0,y,y\nb,2,1,y,y"
+    (tmp_path / "reads.csv").write_text(reads, encoding="utf-8")
+    assert set(study(tmp_path / "reads.csv", tmp_path)["readers"]) == {"Labo Süd", "b"}
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -8,6 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from gleason_jax.errors import UsageError
 from gleason_jax.slides.labels import Label
+from gleason_jax.tables import name_key
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.lookalikes import lookalike_pairs
 from gleason_jax.training.data.source import TRAIN
@@ -23,7 +24,7 @@ def case_numbers(images: Sequence[StoredImage]) -> np.ndarray:
     for number, image in enumerate(images):
         groups.merge(number, first_with.setdefault(("file", image.fingerprint), number))
         if image.source.case:
-            groups.merge(number, first_with.setdefault(("case", image.source.case.casefold()), number))
+            groups.merge(number, first_with.setdefault(("case", name_key(image.source.case)), number))
     slides = [number for number, image in enumerate(images) if image.descriptor.size]
     if any(not images[number].source.case for number in slides):
         pairs = lookalike_pairs(np.stack([images[number].descriptor for number in slides]))
