@@ -50,7 +50,7 @@ def _far_apart(mask: np.ndarray, reach: int, enough: int) -> Iterator[np.ndarray
     """Groups of cells that do not see each other, so that cutting between them costs no overlap."""
     pieces = ndimage.label(ndimage.maximum_filter(mask, max(reach, 1)), np.ones((3, 3)))[0][mask]
     cells, start = np.argwhere(mask)[np.argsort(pieces, kind="stable")], 0
-    for stop in np.cumsum(np.bincount(pieces)[1:]):
+    for stop in np.cumsum(np.bincount(pieces)[1:]).tolist():
         if stop - start >= enough or start < stop == len(cells):
             yield cells[start:stop]
             start = stop
