@@ -54,6 +54,8 @@ def test_integer_sums_cannot_overflow_and_keep_each_rows_scale(bits):
         1, 2, 2, -1
     )
     found = pointwise(rows, kernel, bits)
+    if bits == 16:
+        assert not np.array_equal(found, pointwise(rows, kernel, 32))
     np.testing.assert_allclose(found, rows @ kernel, rtol=2e-3)
 
 
