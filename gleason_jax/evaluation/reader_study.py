@@ -1,5 +1,6 @@
 """The four tables of a reader study, in which readers see each slide with and without a model's help."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,14 +50,14 @@ def load_reads(table: Path, positive: str | None = None) -> Reads:
         np.array(_spelled_alike([*columns["truth"], *columns["diagnosis"]])), 2
     )
     classes = {
-        name.casefold(): name
+        name_key(name): name
         for name in sorted({*columns["truth"].tolist(), *columns["diagnosis"].tolist()}, key=str.casefold)
     }
     # More classes are taken if the model's columns vouch for each, as in the assistant's export. Else one is a slip.
     vouched = all(column_name(_MODEL_P + name) in rows[0].fields for name in classes.values())
     if len(classes) != 2 and not vouched:
         raise UsageError(f"truth and diagnosis must hold two classes between them, not {', '.join(classes.values())}.")
-    if positive and positive.casefold() not in classes:
+    if positive and name_key(positive) not in classes:
         raise UsageError(f"--positive is {positive}; it must be {' or '.join(classes.values())}.")
     calls, truths = np.array(list(map(_model_call, rows))), np.array(list(map(column_name, columns["truth"])))
     named = [name for name in rows[0].fields if name.startswith(_MODEL_P)]
@@ -72,7 +73,7 @@ def load_reads(table: Path, positive: str | None = None) -> Reads:
     )
     columns["model_error"] = np.where(calls == "", "", np.where(is_right, "no", "yes"))
     _check_consistent(rows, columns)
-    return Reads(columns, classes.get((positive or _POSITIVE).casefold(), list(classes.values())[-1]))
+    return Reads(columns, classes.get(name_key(positive or _POSITIVE), list(classes.values())[-1]))
 
 
 def analyze(reads: Reads, left_out_experience: str | None = None) -> dict[str, Any]:
@@ -167,7 +168,8 @@ def _mixed_model(reads: Reads) -> dict[str, Any]:
 def _text(row: Row, column: str) -> str:
     if not (text := row.optional(column)):
         raise row.error(f"the {column} column is empty.")
-    return text
+    # Tables joined from several programs hold both 2 and 2.0.
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", text) if column == "tumor_grade" else text
 
 
 def _spelled_alike(values: Sequence[str]) -> list[str]:

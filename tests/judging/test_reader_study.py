@@ -77,6 +77,18 @@ def test_a_readers_name_may_differ_in_case_spacing_and_unicode_form(tmp_path):
     assert set(study(tmp_path / "reads.csv", tmp_path)["readers"]) == {"Labo Süd", "b"}
 
 
+def test_a_tumor_grade_is_one_level_however_the_number_is_written(tmp_path):
+    lines = "a,1,0,x,y,2", "a,1,1,x,x,2.0", 'a,2,0,y,y,"2,00"', "a,3,0,y,y,20", "a,4,0,y,y,2.05"
+    (tmp_path / "reads.csv").write_text("\n".join([f"{HEADER},tumor_grade", *lines]))
+    levels = study(tmp_path / "reads.csv", tmp_path)["associations"]["unassisted"]["tumor_grade"]["levels"]
+    assert set(levels) == {"2", "20", "2.05"} and levels["2"] == {"correct": 1, "incorrect": 1}
+
+
+def test_the_positive_class_may_differ_in_spacing(tmp_path):
+    (tmp_path / "reads.csv").write_text(f"{HEADER}\na,1,0,High\u00a0grade,low\na,2,0,low,low", encoding="utf-8")
+    assert study(tmp_path / "reads.csv", tmp_path, "--positive", "high grade")["positive"].startswith("High")
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
