@@ -22,8 +22,10 @@ def augment(key: jax.Array, sheets: Sheet, settings: Augmentation) -> Sheet:
     orientation_key, cutout_key, noise_key, *keys = jax.random.split(key, 12)
     choices = jax.random.bernoulli(orientation_key, shape=(3, len(sheets.pixels)))
     sheets = jax.tree.map(lambda array: _oriented(array, choices), sheets)
+    # A GPU's division is approximate, and would leave glass just short of white.
+    scaled = jnp.asarray(sheets.pixels, jnp.float32) * (1 / 255)
     # With a plane for each color, the arithmetic runs along rows and not along three channels.
-    x = jax.lax.optimization_barrier(jnp.moveaxis(jnp.asarray(sheets.pixels, jnp.float32) / 255, -1, 0))
+    x = jax.lax.optimization_barrier(jnp.moveaxis(scaled, -1, 0))
     count, rows, columns = sheets.tiles.shape
 
     def draw(delta: float, channels: int = 1) -> jax.Array:
