@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jax
+import numpy as np
 
 from gleason_jax.errors import UsageError
 from gleason_jax.threads import usable_cores
@@ -69,6 +70,10 @@ def fastest_precision(device: jax.Device) -> Precision:
             return "int8"
         return "int16" if "avx2" in _cpu_features() else "float32"
     return training_precision(device)
+
+
+def bits_of(precision: Precision) -> int:
+    return 8 * np.dtype(precision).itemsize
 
 
 def training_precision(device: jax.Device) -> TrainingPrecision:

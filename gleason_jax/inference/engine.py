@@ -20,6 +20,7 @@ from gleason_jax.inference.blocks import block_logits, kernel_cases, neighbor_ra
 from gleason_jax.inference.devices import (
     COMPILER_OPTIONS,
     Limits,
+    bits_of,
     cache_folder,
     check_allocated_gpus,
     device_limits,
@@ -187,9 +188,7 @@ class Engine:
         if self._is_fused:
             from gleason_jax.inference.cpu_blocks import pack_weights
 
-            return jax.device_put(
-                pack_weights(self._architecture, weights, 8 * np.dtype(self.precision).itemsize), device
-            )
+            return jax.device_put(pack_weights(self._architecture, weights, bits_of(self.precision)), device)
         folded = fold_batch_norm(self._architecture, weights)
         for layer in self._architecture.layers:
             # A product's result has its bias's type. A CPU is fast only with a float32 result; a GPU adds a

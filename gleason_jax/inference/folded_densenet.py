@@ -10,6 +10,7 @@ import numpy as np
 
 from gleason_jax.inference.devices import (
     COMPILER_OPTIONS,
+    bits_of,
     check_allocated_gpus,
     enable_compilation_cache,
     fastest_precision,
@@ -42,7 +43,7 @@ class FoldedDenseNet:
             for name, (kernel, bias) in layers.items():
                 # The kernel takes channels in eights, which leaves out the stem.
                 if kernel.ndim == 4 and kernel.shape[2] % 8 == kernel.shape[3] % 8 == 0:
-                    layers[name] = pack_layer(kernel, bias, None, 8 * np.dtype(self.precision).itemsize)
+                    layers[name] = pack_layer(kernel, bias, None, bits_of(self.precision))
         self._layers = jax.device_put(layers, device)
         self._shapes = tuple((name[:-7], array.shape) for name, array in weights.items() if name.endswith(".kernel"))
 
