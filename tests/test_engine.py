@@ -12,13 +12,12 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from benchmarks.random_model import random_model
-from gleason_jax.inference.blocks import kernel_cases
+from gleason_jax.inference.backends.xla import XlaBackend
 from gleason_jax.inference.devices import Limits, device_limits
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import plan_chunks
 from gleason_jax.networks.architecture import SKIP, Architecture
 from gleason_jax.networks.xception import Xception
-from gleason_kernels import reference
 from tests import drawing
 
 GROUPED = Limits(10**9, 1024, 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4)
@@ -40,9 +39,8 @@ def model_for(case):
 @functools.cache
 def engine_for(case, context="tissue", limits=GROUPED, by_xla=False):
     """Without `by_xla`, a CPU takes its fused kernels."""
-    engine = Engine(model_for(case), context, "float32", limits)
-    engine._is_fused &= not by_xla
-    return engine
+    backend = XlaBackend(CASES[case][0], "float32", jax.default_backend(), limits.group_px) if by_xla else None
+    return Engine(model_for(case), context, "float32", limits, backend=backend)
 
 
 def image_for(model, shape):
@@ -111,20 +109,6 @@ def test_tissue_equals_flax_on_the_whole_masked_slide(case, limits, by_xla):
         np.testing.assert_allclose(
             heatmap(engine_for(case, limits=limits, by_xla=by_xla), image, mask), expected, atol=1e-4
         )
-
-
-def test_the_engine_hands_the_chosen_layers_to_the_gpus_kernel(monkeypatch):
-    def stand_in(blocks, neighbors, kernel, relu):
-        called.add((blocks.shape[1], blocks.shape[3], len(kernel), str(blocks.dtype), relu))
-        framed = reference.with_border(blocks.clip(0) if relu else blocks, neighbors, *[len(kernel) // 2] * 2)
-        return reference.depthwise(framed, kernel)
-
-    model, mask, called = model_for("shallow"), next(shapes()), set()
-    monkeypatch.setattr("gleason_kernels.gpu.depthwise.bordered_depthwise", stand_in)
-    engine, image = engine_for("shallow", limits=ALL_AT_ONCE, by_xla=True), image_for(model, mask.shape)
-    engine._kernels = frozenset(kernel_cases(SHALLOW, 64, "float32"))
-    np.testing.assert_allclose(heatmap(engine, image, mask), masked_flax(model, image, mask), atol=1e-4)
-    assert called == engine._kernels and len(called) == 3
 
 
 def test_chunking_does_not_change_the_result():

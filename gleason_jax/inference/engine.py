@@ -10,36 +10,36 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
 import gleason_kernels
-from gleason_jax.errors import UsageError
-from gleason_jax.inference.blocks import block_logits, kernel_cases, neighbor_radius
+from gleason_jax.inference.backends import Backend
+from gleason_jax.inference.backends.choice import choose_backend
 from gleason_jax.inference.devices import (
     COMPILER_OPTIONS,
     Limits,
-    bits_of,
-    cache_folder,
     check_allocated_gpus,
     device_limits,
     enable_compilation_cache,
     fastest_precision,
 )
-from gleason_jax.inference.plan import Chunk, lone_blocks, neighbor_table, plan_chunks
+from gleason_jax.inference.plan import Chunk, lone_blocks, neighbor_radius, neighbor_table, plan_chunks
 from gleason_jax.models.model import Model
 from gleason_jax.networks.architecture import KERNELS, STRIDE
 from gleason_jax.networks.size import receptive_field
-from gleason_jax.networks.weights import Weights, fold_batch_norm
 from gleason_jax.vocabulary import WINDOW_CELLS, Context, Precision
-from gleason_kernels.gpu.choice import Case, winning_cases
 
 _MAX_CHUNK_CELLS = 8192
 _WINDOW_CHUNK_CELLS = 512
 _WINDOW_REACH = WINDOW_CELLS // 2
 
 _cut_windows = jax.jit(gleason_kernels.with_border, static_argnums=(2, 3))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _backend_logits(backend: Backend, *arguments: Any) -> jax.Array:
+    return backend.logits(*arguments)
 
 
 def ensemble_probabilities(logits: np.ndarray) -> np.ndarray:
@@ -67,6 +67,7 @@ class Engine:
         precision: Precision | None = None,
         limits: Limits | None = None,
         devices: Sequence[jax.Device] | None = None,
+        backend: Backend | None = None,
     ) -> None:
         check_allocated_gpus()
         enable_compilation_cache()
@@ -79,10 +80,9 @@ class Engine:
         self.compile_seconds = 0.0
         self._architecture = model.settings.architecture
         self._cell_px = model.settings.cell_px
-        self._is_fused = self.devices[0].platform == "cpu" and self.precision != "bfloat16"
-        if self.precision.startswith("int") and not self._is_fused:
-            raise UsageError(f"The precision {self.precision} is for CPUs. A GPU takes bfloat16 or float32.")
-        self._kernels = self._choose_kernels()
+        self.backend = backend or choose_backend(
+            model.settings, self.context, self.precision, self.devices[0], self.limits.group_px
+        )
         # On an accelerator a second batch is copied over while the first is computed.
         turns = [_Replica(device) for device in self.devices] * (1 if self.devices[0].platform == "cpu" else 2)
         self.calls_at_once = len(turns)
@@ -108,7 +108,7 @@ class Engine:
         return list(map(ensemble_probabilities, self.logits(chunks, pixels)))
 
     def logits(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """The same as `[members, graded, classes]`, on the device that has been free longest."""
+        """For each chunk and its uint8 `[cells, s, s, 3]` pixels, logits `[members, graded, classes]`."""
         with self._replica() as replica:
             if self.context == "window":
                 maps = list(map(functools.partial(self._window_logits, replica), chunks, pixels))
@@ -162,41 +162,14 @@ class Engine:
         inputs = jax.device_put((pixels, neighbors, np.int32(count)), replica.device)
         with replica.launching:
             if not replica.members:
-                replica.members = [self._on_device(weights, replica.device) for weights in self.model.members]
+                replica.members = jax.device_put(list(map(self.backend.prepare, self.model.members)), replica.device)
             if pixels.shape not in replica.compiled:
                 started = time.perf_counter()
-                replica.compiled[pixels.shape] = self._lower(replica.members[0], *inputs).compile(COMPILER_OPTIONS)
+                lowered = _backend_logits.lower(self.backend, replica.members[0], *inputs)
+                replica.compiled[pixels.shape] = lowered.compile(COMPILER_OPTIONS)
                 self.compile_seconds += time.perf_counter() - started
             launched = [replica.compiled[pixels.shape](member, *inputs) for member in replica.members]
         return np.stack(jax.device_get(launched))
-
-    def _choose_kernels(self) -> frozenset[Case]:
-        if self.devices[0].platform != "gpu" or self.context != "tissue":
-            return frozenset()
-        cases = kernel_cases(self._architecture, self._cell_px, self.precision)
-        return winning_cases(cases, self.devices[0], cache_folder())
-
-    def _lower(self, *arguments: object) -> jax.stages.Lowered:
-        settings = {"architecture": self._architecture, "group_px": self.limits.group_px}
-        if self._is_fused:
-            from gleason_jax.inference import cpu_blocks
-
-            return cpu_blocks.block_logits.lower(*arguments, **settings)
-        return block_logits.lower(*arguments, **settings, kernels=self._kernels)
-
-    def _on_device(self, weights: Weights, device: jax.Device) -> Any:
-        if self._is_fused:
-            from gleason_jax.inference.cpu_blocks import pack_weights
-
-            return jax.device_put(pack_weights(self._architecture, weights, bits_of(self.precision)), device)
-        folded = fold_batch_norm(self._architecture, weights)
-        for layer in self._architecture.layers:
-            # A product's result has its bias's type. A CPU is fast only with a float32 result; a GPU adds a
-            # narrow bias within the product, and writes half the bytes.
-            narrowed = ("kernel", "bias") if layer.normalized and device.platform != "cpu" else ("kernel",)
-            for name in narrowed:
-                folded[layer.name][name] = folded[layer.name][name].astype(jnp.dtype(self.precision))
-        return jax.device_put(folded, device)
 
     def _capacity(self) -> int:
         """The largest power of two of cells whose activations fit the memory limit."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from gleason_jax.networks.architecture import STRIDE, Architecture
 from gleason_kernels import ABSENT
 
 
@@ -54,6 +55,11 @@ def _far_apart(mask: np.ndarray, reach: int, enough: int) -> Iterator[np.ndarray
         if stop - start >= enough or start < stop == len(cells):
             yield cells[start:stop]
             start = stop
+
+
+def neighbor_radius(architecture: Architecture, block_px: int) -> int:
+    """How many blocks out the widest frame goes: 2 for a 7 × 7 kernel on 2 × 2 blocks."""
+    return -(-(max(architecture.kernels) // 2) // (block_px // STRIDE))
 
 
 def neighbor_table(cells: np.ndarray, radius: int) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The network on square blocks with a neighbor table, so that cost follows tissue area.
+"""The network in plain XLA operations, for any device.
 
 The network is cut into stages. A stage frames each block with as much of its neighbors as it can
 see, then runs unpadded operations, which use the frame up. Blocks go through a stage in groups, so
@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 
 import gleason_kernels
-from gleason_jax.networks.architecture import STRIDE, Architecture, Layer, Module
+from gleason_jax.inference.backends.stages import ENTRY_STAGES, in_groups
+from gleason_jax.networks.architecture import Architecture, Layer, Module
 from gleason_jax.networks.forward import (
     INPUT_SCALE,
     WHITE,
@@ -25,19 +26,11 @@ from gleason_jax.networks.forward import (
     forward,
     padding,
 )
+from gleason_jax.networks.weights import Weights, fold_batch_norm
 from gleason_kernels.gpu.choice import Case
 
 FoldedWeights = Mapping[str, Mapping[str, jax.Array]]
 Stage = Callable[[Operations, object], object]
-
-# The stem and the entry modules have the largest activations and the thinnest frames, so
-# recomputing their frames costs less than storing every layer. Later layers are a stage each.
-ENTRY_STAGES = (slice(0, 2), slice(2, 3), slice(3, 4))
-
-
-def neighbor_radius(architecture: Architecture, block_px: int) -> int:
-    """How many blocks out the widest frame goes: 2 for a 7 × 7 kernel on 2 × 2 blocks."""
-    return -(-(max(architecture.kernels) // 2) // (block_px // STRIDE))
 
 
 def kernel_cases(architecture: Architecture, block_px: int, dtype: str) -> set[Case]:
@@ -59,28 +52,31 @@ def _case(layer: Layer, side_px: int, dtype: str) -> Case:
     return Case(side_px, layer.inputs, layer.kernel, dtype, layer.relu_before)
 
 
-@functools.partial(jax.jit, static_argnames=("architecture", "group_px", "kernels"))
-def block_logits(
-    weights: FoldedWeights,
-    pixels: jax.Array,
-    neighbors: jax.Array,
-    count: jax.Array,
-    *,
-    architecture: Architecture,
-    group_px: int | None,
-    kernels: frozenset[Case] = frozenset(),
-) -> jax.Array:
-    """Logits `[blocks, s / 32, s / 32, classes]` for uint8 `pixels` `[blocks, s, s, 3]`.
+@dataclass(frozen=True)
+class XlaBackend:
+    architecture: Architecture
+    dtype: str
+    platform: str
+    # Activation pixels that go through a stage together; `None` for all blocks at once.
+    group_px: int | None
+    kernels: frozenset[Case] = frozenset()
 
-    Only the first `count` blocks are real, and the result for the others is arbitrary. A group holds
-    about `group_px` activation pixels and groups past `count` are skipped; with `None`, all blocks
-    go at once. The depthwise convolutions among `kernels` run as Pallas kernels.
-    """
-    operations = _StagedOperations(weights, neighbors, count, group_px, kernels)
-    x = pixels
-    for part in ENTRY_STAGES:
-        x = operations.stage(x, functools.partial(_run_modules, architecture.modules[part]))
-    return forward(operations, architecture.modules[ENTRY_STAGES[-1].stop :], x)
+    def prepare(self, weights: Weights) -> Mapping[str, Weights]:
+        folded = fold_batch_norm(self.architecture, weights)
+        for layer in self.architecture.layers:
+            # A product's result has its bias's type. A CPU is fast only with a float32 result; a GPU adds a
+            # narrow bias within the product, and writes half the bytes.
+            narrowed = ("kernel", "bias") if layer.normalized and self.platform != "cpu" else ("kernel",)
+            for name in narrowed:
+                folded[layer.name][name] = folded[layer.name][name].astype(jnp.dtype(self.dtype))
+        return folded
+
+    def logits(self, weights: FoldedWeights, pixels: jax.Array, neighbors: jax.Array, count: jax.Array) -> jax.Array:
+        operations = _StagedOperations(weights, neighbors, count, self.group_px, self.kernels)
+        modules, x = self.architecture.modules, pixels
+        for part in ENTRY_STAGES:
+            x = operations.stage(x, functools.partial(_run_modules, modules[part]))
+        return forward(operations, modules[ENTRY_STAGES[-1].stop :], x)
 
 
 def _run_modules(modules: tuple[Module, ...], operations: Operations, x: object) -> object:
@@ -127,16 +123,12 @@ class _StagedOperations:
 
         if self.group_px is None:
             return run(x, self.neighbors)
-        group = max(d for d in range(1, blocks + 1) if blocks % d == 0 and (d == 1 or d * size**2 <= self.group_px))
 
-        def run_group(index: jax.Array, output: jax.Array) -> jax.Array:
-            neighbors = lax.dynamic_slice_in_dim(self.neighbors, index * group, group)
-            return lax.dynamic_update_slice_in_dim(output, run(x, neighbors), index * group, 0)
+        def allocate(output: jax.ShapeDtypeStruct) -> jax.Array:
+            # Filled from `x`: a constant fill would be hoisted, and all stages' outputs held at once.
+            return jnp.full(output.shape, x[0, 0, 0, 0], output.dtype)
 
-        one = jax.eval_shape(run, x, self.neighbors[:group])
-        # Filled from `x`: a constant fill would be hoisted, and all stages' outputs held at once.
-        output = jnp.full((blocks, *one.shape[1:]), x[0, 0, 0, 0], one.dtype)
-        return lax.fori_loop(0, -(-self.count // group), run_group, output)
+        return in_groups(lambda table, _: run(x, table), x, self.neighbors, self.count, self.group_px, allocate)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The block network on a CPU, where each layer is one call of a fused kernel.
+"""The network on a CPU, where each layer is one call of a fused kernel.
 
 Values are lazy. That lets a sum be folded into the layer before it, and lets each layer of an entry stage
 ask the one before it for just the frame that it needs.
@@ -9,9 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import jax
-from jax import lax
 
-from gleason_jax.inference.blocks import ENTRY_STAGES
+from gleason_jax.inference.backends.stages import ENTRY_STAGES, in_groups
 from gleason_jax.networks.architecture import Architecture, Layer, Module
 from gleason_jax.networks.forward import POOL_PADDING, forward, padding
 from gleason_jax.networks.weights import Weights, fold_batch_norm
@@ -22,58 +21,40 @@ Addend = Callable[[], jax.Array] | None
 PackedWeights = Mapping[str, PackedLayer]
 
 
-def pack_weights(architecture: Architecture, weights: Weights, bits: int) -> PackedWeights:
-    # These hold four fifths of the arithmetic. Earlier layers in 8 bits would lose more than bfloat16 does.
-    late = {layer for module in architecture.modules[ENTRY_STAGES[-1].start :] for layer in module.layers}
-    folded, packed = fold_batch_norm(architecture, weights), {}
-    for number, layer in enumerate(architecture.layers):
-        arrays, own_bits = folded[layer.name], bits if layer in late and layer.separable else max(bits, 16)
-        packed[layer.name] = pack_layer(
-            arrays["kernel"], arrays["bias"], arrays.get("depthwise"), own_bits, number == 0
-        )
-    return packed
+@dataclass(frozen=True)
+class CpuBackend:
+    architecture: Architecture
+    # Of the matrix products' operands: 8, 16 or 32.
+    bits: int
+    group_px: int
+
+    def prepare(self, weights: Weights) -> PackedWeights:
+        architecture = self.architecture
+        # These hold four fifths of the arithmetic. Earlier layers in 8 bits would lose more than bfloat16 does.
+        late = {layer for module in architecture.modules[ENTRY_STAGES[-1].start :] for layer in module.layers}
+        folded, packed = fold_batch_norm(architecture, weights), {}
+        for number, layer in enumerate(architecture.layers):
+            arrays, bits = folded[layer.name], self.bits if layer in late and layer.separable else max(self.bits, 16)
+            packed[layer.name] = pack_layer(
+                arrays["kernel"], arrays["bias"], arrays.get("depthwise"), bits, number == 0
+            )
+        return packed
+
+    def logits(self, weights: PackedWeights, pixels: jax.Array, neighbors: jax.Array, count: jax.Array) -> jax.Array:
+        modules, x = self.architecture.modules, pixels
+        for part in ENTRY_STAGES:
+            stage = functools.partial(_run_framed, weights, modules[part], x)
+            x = in_groups(stage, x, neighbors, count, self.group_px, lambda output, x=x: unwritten(output.shape, x))  # type: ignore[misc]
+        operations = _FusedOperations(weights, neighbors, count, is_framed=False)
+        logits = forward(operations, modules[ENTRY_STAGES[-1].stop :], _stored(x))
+        return logits.blocks((0, 0)).values[..., : self.architecture.classes]
 
 
-@functools.partial(jax.jit, static_argnames=("architecture", "group_px"))
-def block_logits(
-    weights: PackedWeights,
-    pixels: jax.Array,
-    neighbors: jax.Array,
-    count: jax.Array,
-    *,
-    architecture: Architecture,
-    group_px: int,
+def _run_framed(
+    weights: PackedWeights, modules: tuple[Module, ...], x: jax.Array, neighbors: jax.Array, count: jax.Array
 ) -> jax.Array:
-    """As `blocks.block_logits`."""
-    x = pixels
-    for part in ENTRY_STAGES:
-        x = _in_groups(weights, architecture.modules[part], x, neighbors, count, group_px)
-    operations = _FusedOperations(weights, neighbors, count, is_framed=False)
-    logits = forward(operations, architecture.modules[ENTRY_STAGES[-1].stop :], _stored(x))
-    return logits.blocks((0, 0)).values[..., : architecture.classes]
-
-
-def _in_groups(
-    weights: PackedWeights,
-    modules: tuple[Module, ...],
-    x: jax.Array,
-    neighbors: jax.Array,
-    count: jax.Array,
-    group_px: int,
-) -> jax.Array:
-    blocks, size = x.shape[:2]
-    group = max(d for d in range(1, blocks + 1) if blocks % d == 0 and (d == 1 or d * size**2 <= group_px))
-
-    def run(index: jax.Array) -> jax.Array:
-        table = lax.dynamic_slice_in_dim(neighbors, index * group, group)
-        operations = _FusedOperations(weights, table, count - index * group, is_framed=True)
-        return forward(operations, modules, _stored(x)).blocks((0, 0)).values
-
-    def run_group(index: jax.Array, output: jax.Array) -> jax.Array:
-        return lax.dynamic_update_slice_in_dim(output, run(index), index * group, 0)
-
-    output = unwritten((blocks, *jax.eval_shape(run, count).shape[1:]), after=x)
-    return lax.fori_loop(0, -(-count // group), run_group, output)
+    operations = _FusedOperations(weights, neighbors, count, is_framed=True)
+    return forward(operations, modules, _stored(x)).blocks((0, 0)).values
 
 
 @dataclass
