@@ -24,6 +24,8 @@ class Row:
     table: Path
     line: int
     fields: Mapping[str, str]
+    # Each column's header as the user wrote it.
+    headers: Mapping[str, str]
 
     def __getitem__(self, column: str) -> str:
         return self.fields.get(column, "")
@@ -111,10 +113,11 @@ def _rows(path: Path, lines: list[list[str]], header_index: int) -> list[Row]:
     header = [column_name(cell) for cell in lines[header_index]]
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise UsageError(f"{path} has two columns named '{repeated[0]}'.")
+    written = {name: cell.strip() for name, cell in zip(header, lines[header_index], strict=True) if name}
     rows = []
     for line, cells in enumerate(lines[header_index + 1 :], start=header_index + 2):
         cells = [cell.strip() for cell in cells]
-        row = Row(path, line, dict(zip(header, cells + [""] * len(header), strict=False)))
+        row = Row(path, line, dict(zip(header, cells + [""] * len(header), strict=False)), written)
         if any(cells[len(header) :]):
             raise row.error("there are more fields than columns. Put quotes around text that holds the separator.")
         if any(cells) and {*map(column_name, cells), ""} != {*header, ""}:

@@ -17,10 +17,14 @@ from gleason_jax.tables import read_table, write_table
 )
 def test_manifests_as_people_save_them(tmp_path, text):
     (tmp_path / "m.csv").write_bytes(text.encode())
-    assert collect_requests([tmp_path / "m.csv"]) == [
-        SlideRequest(tmp_path / "007.svs", mpp=0.5),
-        SlideRequest(tmp_path / "sub/é b.svs"),
-    ]
+    found = [(request.path, request.mpp) for request in collect_requests([tmp_path / "m.csv"])]
+    assert found == [(tmp_path / "007.svs", 0.5), (tmp_path / "sub/é b.svs", None)]
+
+
+def test_a_manifest_states_cores_and_keeps_its_other_columns(tmp_path):
+    (tmp_path / "m.csv").write_text("Slide,Core,Cores,Side\na.svs,007,2,left\n")
+    (request,) = collect_requests([tmp_path / "m.csv"])
+    assert (request.cores, request.other_columns) == (2, (("Core", "007"), ("Side", "left")))
 
 
 def test_a_workbook_with_the_table_on_its_second_sheet(tmp_path):
@@ -29,7 +33,7 @@ def test_a_workbook_with_the_table_on_its_second_sheet(tmp_path):
     for row in (["Cohort"], [], ["Slide", "mpp"], ["a.svs", 0.25]):
         sheet.append(row)
     workbook.save(tmp_path / "m.xlsx")
-    assert collect_requests([tmp_path / "m.xlsx"]) == [SlideRequest(tmp_path / "a.svs", mpp=0.25)]
+    assert collect_requests([tmp_path / "m.xlsx"]) == [SlideRequest(tmp_path / "a.svs", mpp=0.25, other_columns=())]
 
 
 @pytest.mark.parametrize(

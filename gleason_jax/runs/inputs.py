@@ -12,6 +12,7 @@ from gleason_jax.slides.pixel_size import check_fallback, mpp_in
 from gleason_jax.tables import CASE_COLUMNS, TABLE_SUFFIXES, Row, read_table
 
 _PATH_COLUMNS = ("slide", "patch", "image")
+_CORES_COLUMNS = ("cores", "n_cores", "num_cores", "number_of_cores", "core_count")
 _HE = re.compile(r"h(and)?es?|ha?emato(xylin|xilin)e?(and)?eosine?")
 
 
@@ -25,6 +26,10 @@ class SlideRequest:
     stain: str | None = None
     # Empty if a manifest's case column gives none, and `None` if there is no such column.
     case: str | None = None
+    # How many cores a manifest says that the slide holds.
+    cores: int | None = None
+    # A manifest's other columns as (header, text), in its order and under its own headers. `None` without a manifest.
+    other_columns: tuple[tuple[str, str], ...] | None = None
 
     def absolute(self) -> "SlideRequest":
         """For another process, which has another working folder."""
@@ -62,18 +67,24 @@ def _requests_in(source: Path) -> Iterator[SlideRequest]:
 
 
 def _listed(row: Row) -> SlideRequest:
-    path = row.path(next(column for column in _PATH_COLUMNS if column in row.fields))
+    path = row.path(path_column := next(column for column in _PATH_COLUMNS if column in row.fields))
     # A DICOM slide is often known by its folder.
     if os.path.isdir(path) and len(inside := list(slides_in(path))) == 1:
         (path,) = inside
     case = (row.case or "") if row.fields.keys() & CASE_COLUMNS else None
-    return SlideRequest(path, mpp=mpp_in(row), stain=row.optional("stain"), case=case)
+    cores_column = next((column for column in _CORES_COLUMNS if column in row.fields), "cores")
+    if (cores := row.number(cores_column)) is not None and not (cores >= 1 and cores.is_integer()):
+        raise row.error(f"{cores_column} is {row[cores_column]}; it must be a whole number from 1.")
+    used = {path_column, cores_column, "mpp", "stain", "case"}
+    others = tuple((header, row[column]) for column, header in row.headers.items() if column not in used)
+    stated_cores = None if cores is None else int(cores)
+    return SlideRequest(path, None, mpp_in(row), row.optional("stain"), case, stated_cores, others)
 
 
 def _merged(first: SlideRequest, second: SlideRequest) -> SlideRequest:
-    for field in ("mpp", "stain", "case"):
+    for field in ("mpp", "stain", "case", "cores", "other_columns"):
         one, other = getattr(first, field), getattr(second, field)
-        if one and other and one != other:
+        if one and other and one != other and field != "other_columns":
             raise UsageError(f"{first.path} is listed twice, with {field} {one} and {other}.")
         if not one and other is not None:
             first = replace(first, **{field: other})
