@@ -18,7 +18,14 @@ from gleason_jax.vocabulary import CELL_UM, CLASSES, Context
 FORMAT_VERSION = 1
 # At these sizes a cell, and its place in the window, fall on whole pixels of the stride-32 map.
 PIXEL_SIZES = (0.5, 1.0, 2.0)
-_DESCRIPTION = {"name", "notice", "licence", "provenance", "trained_on"}
+
+# Stored results name their model or classifier by a hash of these settings, so this list must never change. A new
+# setting that decides a result goes into the second, with a default that means what older models do.
+_HASHED = {
+    *("format_version", "kind", "architecture", "mpp", "patch_px", "classes"),
+    *("stain_target", "icc_profile", "context", "thresholds", "trained"),
+}
+_HASHED_UNLESS_DEFAULT = {"network"}
 
 
 def _check_pixel_size(mpp: float) -> float:
@@ -37,6 +44,8 @@ class ModelSettings(BaseModel):
 
     format_version: int = FORMAT_VERSION
     name: str
+    # The kind of network, which gives `architecture` and the names of the weights their meaning.
+    network: Literal["xception"] = "xception"
     architecture: Architecture
     mpp: PixelSize
     classes: tuple[str, ...] = CLASSES
@@ -53,6 +62,8 @@ class ModelSettings(BaseModel):
     provenance: dict[str, JsonValue] = {}
     # Fingerprints of the images that shaped the weights, so that nothing is calibrated or scored on them.
     trained_on: tuple[str, ...] = ()
+    # The same for the images that shaped only the thresholds, the second stage or a flag's limit.
+    calibrated_on: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -102,13 +113,14 @@ class Model:
 
     @functools.cached_property
     def networks_hash(self) -> str:
-        """Of everything in the model that decides a heatmap."""
+        """A hash of everything in the model that decides a heatmap."""
         return content_hash(self.settings, {"thresholds", "context"}, *self.members)[:16]
 
 
 def content_hash(settings: BaseModel, left_out: set[str], *groups: Weights) -> str:
-    """What only describes a model is always left out."""
-    digest = hashlib.sha256(settings.model_dump_json(exclude=_DESCRIPTION | left_out).encode())
+    """The SHA-256 of the settings that decide a result, but for those `left_out`, and of the groups' arrays."""
+    added = settings.model_dump(include=_HASHED_UNLESS_DEFAULT, exclude_defaults=True)
+    digest = hashlib.sha256(settings.model_dump_json(include=(_HASHED | added.keys()) - left_out).encode())
     for arrays in groups:
         for name in sorted(arrays):
             digest.update(np.ascontiguousarray(arrays[name]).data)
