@@ -1,9 +1,9 @@
 """A stage's loss and speed over time, as lines of JSON and as curves."""
 
-import json
 import time
 from pathlib import Path
 
+from gleason_jax import json_lines
 from gleason_jax.files import replacing
 
 
@@ -14,9 +14,9 @@ class MetricsLog:
         self._path, self._is_writer = path, is_writer
         self._since, self._waited = time.perf_counter(), 0.0
         if is_writer:
-            kept = [json.dumps(entry) + "\n" for entry in read_metrics(path) if entry["step"] <= step]
+            kept = [json_lines.encode(entry) for entry in read_metrics(path) if entry["step"] <= step]
             with replacing(path) as scratch:
-                scratch.write_text("".join(kept))
+                scratch.write_bytes(b"".join(kept))
 
     def add_wait(self, seconds: float) -> None:
         self._waited += seconds
@@ -26,13 +26,11 @@ class MetricsLog:
         entry = {"step": step, "loss": loss, "seconds": now - self._since, "input_wait_seconds": self._waited}
         self._since, self._waited = now, 0.0
         if self._is_writer:
-            with self._path.open("a") as file:
-                file.write(json.dumps(entry) + "\n")
+            json_lines.append(self._path, entry)
 
 
 def read_metrics(path: Path) -> list[dict[str, float]]:
-    # What follows the last line end is empty, or was cut off by a kill.
-    return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+    return list(json_lines.read(path)) if path.exists() else []
 
 
 def plot_curves(folder: Path) -> None:
