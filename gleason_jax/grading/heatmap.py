@@ -33,6 +33,11 @@ class Heatmap:
         return self.probabilities[self.mask]
 
     @property
+    def cell_positions(self) -> np.ndarray:
+        """`[cells, 2]`: the row and column of each of `cell_probabilities`."""
+        return np.argwhere(self.mask)
+
+    @property
     def cell_tissue_shares(self) -> np.ndarray:
         return (self.mask if self.tissue_share is None else self.tissue_share)[self.mask]
 
