@@ -1,8 +1,15 @@
+import csv
+import re
+import unicodedata
+import zipfile
+
 import openpyxl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from gleason_jax.errors import UsageError
-from gleason_jax.runs.inputs import SlideRequest, collect_requests
+from gleason_jax.runs.inputs import collect_requests
 from gleason_jax.tables import read_table, write_table
 
 
@@ -27,19 +34,123 @@ def test_a_manifest_states_cores_and_keeps_its_other_columns(tmp_path):
     assert (request.cores, request.other_columns) == (2, (("Core", "007"), ("Side", "left")))
 
 
-def test_a_workbook_with_the_table_on_its_second_sheet(tmp_path):
-    workbook = openpyxl.Workbook()
-    sheet = workbook.create_sheet()
-    for row in (["Cohort"], [], ["Slide", "mpp"], ["a.svs", 0.25]):
-        sheet.append(row)
-    workbook.save(tmp_path / "m.xlsx")
-    assert collect_requests([tmp_path / "m.xlsx"]) == [SlideRequest(tmp_path / "a.svs", mpp=0.25, other_columns=())]
+def listed(table):
+    return [(request.path.name, request.case) for request in collect_requests([table])]
+
+
+def workbook(path, hidden=(), merged=(), **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+        sheet.sheet_state = "hidden" if name in hidden else "visible"
+        for cells in merged:
+            sheet.merge_cells(cells)
+    book.save(path)
+    return path
+
+
+def test_every_visible_sheet_of_slides_is_read_and_no_other(tmp_path):
+    table = workbook(
+        tmp_path / "m.xlsx",
+        hidden=["old"],
+        cover=[["Cohort"]],
+        old=[["slide", "case", "mpp"], ["z.svs", 9, 0.5]],
+        legend=[["slide", "The file"], ["case", "The patient"]],
+        march=[["Cohort"], [], ["Slide", "Case"], ["a.svs", 12]],
+        april=[["case", "slide", "note"], ["007", "b.svs", "late"]],
+    )
+    assert listed(table) == [("a.svs", "12"), ("b.svs", "007")]
+
+
+def test_sheets_that_leave_doubt_are_refused(tmp_path):
+    one, other = [["slide", "case"], ["a.svs", 1]], [["slide"], ["b.svs"]]
+    with pytest.raises(UsageError, match="sheet 'one' and sheet 'other' both hold a table"):
+        listed(workbook(tmp_path / "m.xlsx", one=one, other=other))
+    with pytest.raises(UsageError, match="hidden sheet 'one'"):
+        listed(workbook(tmp_path / "m.xlsx", hidden=["one"], cover=[["Cohort"]], one=one))
+    with pytest.raises(UsageError, match="line 2: case is the spreadsheet error #REF!"):
+        listed(workbook(tmp_path / "m.xlsx", one=[["slide", "case"], ["a.svs", "#REF!"]]))
+    with pytest.raises(UsageError, match="Save it as xlsx"):
+        listed(tmp_path / "m.ods")
+
+
+def test_a_merged_case_and_a_ditto_mark_count_in_each_row(tmp_path):
+    rows = [["case", "slide"], ["A", "a.svs"], [None, "b.svs"], [], ["B", "c.svs"], ['"', "d.svs"], [None, "e.svs"]]
+    found = listed(workbook(tmp_path / "m.xlsx", merged=["A2:A4"], slides=rows))
+    assert found == [("a.svs", "A"), ("b.svs", "A"), ("c.svs", "B"), ("d.svs", "B"), ("e.svs", "")]
+
+
+def test_a_stale_dimension_drops_no_row(tmp_path):
+    sound = workbook(tmp_path / "sound.xlsx", slides=[["slide", "case"], ["a.svs", "A"], ["b.svs", "A"]])
+    with zipfile.ZipFile(sound) as source, zipfile.ZipFile(tmp_path / "m.xlsx", "w") as stale:
+        for name in source.namelist():
+            stale.writestr(name, source.read(name).replace(b'<dimension ref="A1:B3"', b'<dimension ref="A1:A2"'))
+        assert b'"A1:A2"' in stale.read("xl/worksheets/sheet1.xml")
+    assert listed(tmp_path / "m.xlsx") == [("a.svs", "A"), ("b.svs", "A")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "slide,case\na.svs,A\nb.svs,B\nTotal,2\n",
+        "case,slide\nA,a.svs\nSubtotal,1\nB,b.svs\nTotal: 2 slides,\n",
+        "File:,export.csv,by,me\nslide,case\na.svs,A\ncase,slide\nB,b.svs\n",
+        'slide,case,note\na.svs,A,"at the edge,\nsee level 2, or 3, please"\nb.svs,B,5" long\n',
+        "slide,case\na.svs,A\na.svs,a\nb.svs\u200b,B\n",
+    ],
+)
+def test_what_surrounds_the_rows_changes_nothing(tmp_path, text):
+    (tmp_path / "m.csv").write_text(text, "utf-8")
+    assert listed(tmp_path / "m.csv") == [("a.svs", "A"), ("b.svs", "B")]
+
+
+@given(
+    st.lists(st.tuples(st.integers(0, 4), st.integers(0, 2), st.sampled_from(['"', '"x', 'x"'])), max_size=3),
+    st.sampled_from([".svs", ""]),
+    st.permutations(range(3)),
+)
+def test_stray_quotes_never_cost_a_row(tmp_path_factory, strays, ending, order):
+    rows = [[f"s{number}{ending}", "A", "note"] for number in range(5)]
+    for row, column, text in strays:
+        rows[row][column] = text if column else text.replace("x", f"s{row}{ending}")
+    table = tmp_path_factory.getbasetemp() / "strays.csv"
+    table.write_text("".join(",".join(row[n] for n in order) + "\n" for row in [["slide", "case", "note"], *rows]))
+    try:
+        found = read_table(table, "slide")
+    except UsageError as error:
+        assert strays and re.search("quote|ditto", str(error))
+    else:
+        assert len(found) == 5
+
+
+@given(st.lists(st.text(' ,;"\nab', min_size=1).map(lambda text: f"x{text}x"), min_size=1, max_size=4))
+def test_a_properly_quoted_note_is_read_whole(tmp_path_factory, notes):
+    table = tmp_path_factory.getbasetemp() / "notes.csv"
+    with table.open("w", newline="") as file:
+        csv.writer(file).writerows([["slide", "note"], *([f"{n}.svs", note] for n, note in enumerate(notes))])
+    assert [row["note"] for row in read_table(table, "slide")] == notes
+
+
+def test_a_path_may_start_with_a_tilde_or_have_its_accents_in_another_form(tmp_path):
+    (on_disk := tmp_path / unicodedata.normalize("NFD", "é.svs")).touch()
+    (tmp_path / "m.csv").write_text("slide\n~scan 1.svs\né.svs\n", "utf-8")
+    tilde, accented = collect_requests([tmp_path / "m.csv"])
+    assert tilde.path == tmp_path / "~scan 1.svs" and accented.path.samefile(on_disk)
+
+
+def test_all_bad_rows_are_named_at_once(tmp_path):
+    (tmp_path / "m.csv").write_text('slide,mpp,stain,note\na,20x,,"two\nlines"\nb,0.5,recut\nc,20x\nd,0.5\n')
+    with pytest.raises(UsageError, match=r"lines 2, 5: mpp is '20x'.*\n.*line 4: the stain 'recut'"):
+        collect_requests([tmp_path / "m.csv"])
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (b"file\na.svs\n", "no column named 'slide'"),
+        (b"name\na.svs\n", "no column named 'slide'"),
         (b"slide,Slide\na,b\n", "two columns"),
         (b"slide,mpp\na.svs,20x\n", "line 2: mpp is '20x'"),
         (b"slide,mpp\na.svs,250\n", "line 2: mpp is 250"),
@@ -47,6 +158,11 @@ def test_a_workbook_with_the_table_on_its_second_sheet(tmp_path):
         (b"slide,mpp\n,0.5\n", "line 2: the slide column is empty"),
         (b"slide,mpp\na.svs,0.5\na.svs,0.25\n", "listed twice"),
         (b"slide\n", "no slides"),
+        (b"slide,cores\na.svs,1.5\n", "line 2: cores is 1.5"),
+        (b'slide,case\na.svs,"A\nb.svs,A\n', "line 2: a quote"),
+        (b'slide,note\na.svs,x\nb.svs,"\nc.svs,"\nd.svs,y\n', "line 3: a quote"),
+        pytest.param(b'slide,note\na.svs,"x\n' + b"b.svs,y\n" * 20_000, "line 2: a quote", id="long"),
+        (b"case,slide\nA,a.svs\n,b.svs\nB,c.svs\n,d.svs\n", "lines 3, 5: case is empty below"),
         (b"slide\na.svs\0\n", "NUL"),
         ("slide\né.svs\n".encode("utf-16"), "not UTF-8"),
     ],
@@ -58,8 +174,8 @@ def test_a_doubtful_manifest_gets_a_message(tmp_path, content, cause):
 
 
 def test_text_never_becomes_a_formula(tmp_path):
-    write_table(tmp_path / "t.csv", ["name", "number"], [{"name": "=1+1", "number": -1}])
-    assert read_table(tmp_path / "t.csv", "name")[0].fields == {"name": "'=1+1", "number": "-1"}
+    write_table(tmp_path / "t.csv", ["name", "=a"], [{"name": "=1+1", "=a": -1}])
+    assert read_table(tmp_path / "t.csv", "name")[0].fields == {"name": "'=1+1", "'=a": "-1"}
 
 
 def test_a_percentage_may_carry_its_sign(tmp_path):

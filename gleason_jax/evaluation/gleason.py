@@ -9,9 +9,9 @@ import numpy as np
 from gleason_jax.errors import UsageError
 from gleason_jax.evaluation.agreement import GROUPS, agreement, roc_curves
 from gleason_jax.evaluation.readers import compare_readers
-from gleason_jax.evaluation.study import SITE_COLUMNS, Study, StudySlide
+from gleason_jax.evaluation.study import Study, StudySlide
 from gleason_jax.models.model import Model
-from gleason_jax.tables import column_name, name_key
+from gleason_jax.tables import column_name, columns, name_key
 
 FORMAT_VERSION = 1
 MAX_SUBGROUPS = 50
@@ -67,7 +67,7 @@ def _agreement(slides: Sequence[StudySlide]) -> dict[str, Any]:
 
 def _subgroups(slides: Sequence[StudySlide], asked: Sequence[str]) -> dict[str, Any]:
     result = {}
-    for column in map(column_name, asked or SITE_COLUMNS):
+    for column in map(column_name, asked or columns.SITE):
         groups: dict[str, list[StudySlide]] = defaultdict(list)
         for slide in slides:
             groups[name_key(slide.value(column) or "")].append(slide)

@@ -1,6 +1,7 @@
 """Finding a slide of one table in another, by its path, its file name or its stem."""
 
 import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
@@ -37,6 +38,7 @@ class SlideIndex:
 def _parts(name: str) -> tuple[str, ...]:
     # A spreadsheet keeps a name that looks like a formula behind an apostrophe.
     name = name[1:] if name.startswith("'") and looks_like_formula(name[1:]) else name
+    name = unicodedata.normalize("NFC", name)
     parts = PurePosixPath(os.path.normpath(name.replace("\\", "/")).replace("\\", "/")).parts
     return tuple(part for part in parts if part != "..") or ("",)
 

@@ -1,5 +1,6 @@
 """The four tables of a reader study, in which readers see each slide with and without a model's help."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ from scipy import stats
 from gleason_jax.errors import UsageError
 from gleason_jax.evaluation.mixed_model import odds_ratios
 from gleason_jax.metrics import Estimate
-from gleason_jax.tables import Row, column_name, name_key, read_table
+from gleason_jax.tables import Row, column_name, name_key, parse_rows, read_table
+from gleason_jax.tables.columns import READER, SLIDE
+from gleason_jax.tables.values import YES_OR_NO
 
 FORMAT_VERSION = 1
 
 _MODEL_P = "model_p_"
-_REQUIRED = ("reader", "slide", "assisted", "truth", "diagnosis")
-_ANSWERS = {"yes": "1 1.0 y yes true assisted with", "no": "0 0.0 n no false unassisted without"}
+_REQUIRED = {"reader": READER, "slide": SLIDE, **{name: (name,) for name in ("assisted", "truth", "diagnosis")}}
 # The liver study's conventions.
 _POSITIVE, _EXPERTS, _UNCLASSIFIED = "cc", "gi specialist", "noc"
 
@@ -39,13 +41,13 @@ class Reads:
 
 
 def load_reads(table: Path, positive: str | None = None) -> Reads:
-    if not (rows := read_table(table, "reader")):
+    if not (rows := read_table(table, *READER)):
         raise UsageError(f"{table} lists no reads.")
-    if lacking := [name for name in _REQUIRED if name not in rows[0].fields]:
+    if lacking := [name for name, names in _REQUIRED.items() if not rows[0].has(names)]:
         raise UsageError(f"{table} has no column named {', '.join(lacking)}.")
     optional = [name for name in ("experience", "tumor_grade") if any(row.optional(name) for row in rows)]
-    columns = {name: np.array(_spelled_alike([_text(row, name) for row in rows])) for name in (*_REQUIRED, *optional)}
-    columns["assisted"] = np.array([_yes_or_no(row) for row in rows])
+    texts = parse_rows(rows, lambda row: _texts(row, optional))
+    columns = {name: np.array(_spelled_alike([own[name] for own in texts])) for name in texts[0]}
     columns["truth"], columns["diagnosis"] = np.split(
         np.array(_spelled_alike([*columns["truth"], *columns["diagnosis"]])), 2
     )
@@ -59,7 +61,7 @@ def load_reads(table: Path, positive: str | None = None) -> Reads:
         raise UsageError(f"truth and diagnosis must hold two classes between them, not {', '.join(classes.values())}.")
     if positive and name_key(positive) not in classes:
         raise UsageError(f"--positive is {positive}; it must be {' or '.join(classes.values())}.")
-    calls, truths = np.array(list(map(_model_call, rows))), np.array(list(map(column_name, columns["truth"])))
+    calls, truths = columns.pop("model_call"), np.array(list(map(column_name, columns["truth"])))
     named = [name for name in rows[0].fields if name.startswith(_MODEL_P)]
     if unknown := [
         name for name in named if len(named) == 1 and name[len(_MODEL_P) :] not in map(column_name, classes)
@@ -165,6 +167,14 @@ def _mixed_model(reads: Reads) -> dict[str, Any]:
     }
 
 
+def _texts(row: Row, optional: Sequence[str]) -> dict[str, str]:
+    return {
+        **{name: _text(row, row.column(_REQUIRED.get(name, (name,)))) for name in (*_REQUIRED, *optional)},
+        "assisted": row.choice("assisted", YES_OR_NO, "1 or 0, or yes or no"),
+        "model_call": _model_call(row),
+    }
+
+
 def _text(row: Row, column: str) -> str:
     if not (text := row.optional(column)):
         raise row.error(f"the {column} column is empty.")
@@ -175,13 +185,6 @@ def _text(row: Row, column: str) -> str:
 def _spelled_alike(values: Sequence[str]) -> list[str]:
     first: dict[str, str] = {}
     return [first.setdefault(name_key(value), value) for value in values]
-
-
-def _yes_or_no(row: Row) -> str:
-    for answer, spellings in _ANSWERS.items():
-        if row["assisted"].lower() in spellings.split():
-            return answer
-    raise row.error(f"assisted is '{row['assisted']}'; it must be 1 or 0, or yes or no.")
 
 
 def _model_call(row: Row) -> str:
@@ -198,7 +201,10 @@ def _model_call(row: Row) -> str:
 def _check_consistent(rows: Sequence[Row], columns: dict[str, np.ndarray]) -> None:
     facts = [("slide", "truth"), ("slide", "tumor_grade"), ("reader", "experience")]
     known: dict[tuple[str, ...], object] = {}
-    for number, row in enumerate(rows):
+    numbers = itertools.count()
+
+    def check(row: Row) -> None:
+        number = next(numbers)
         read = tuple(columns[name][number] for name in ("reader", "slide", "assisted"))
         if known.setdefault(read, number) != number:
             raise row.error(
@@ -210,3 +216,5 @@ def _check_consistent(rows: Sequence[Row], columns: dict[str, np.ndarray]) -> No
                 and known.setdefault((fact, columns[owner][number]), columns[fact][number]) != columns[fact][number]
             ):
                 raise row.error(f"the {fact} of {columns[owner][number]} differs from that in an earlier row.")
+
+    parse_rows(rows, check)

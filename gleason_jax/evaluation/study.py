@@ -1,20 +1,27 @@
 """A model's grades, joined to the reads of a reference panel and of other readers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gleason_jax.errors import UsageError
 from gleason_jax.evaluation.names import SlideIndex
-from gleason_jax.grading.isup import grade_index, parse_grade
-from gleason_jax.tables import Row, column_name, name_key, read_table
+from gleason_jax.grading.isup import grade_index
+from gleason_jax.tables import (
+    Row,
+    column_name,
+    columns,
+    has_grade_columns,
+    name_key,
+    parse_rows,
+    read_table,
+    stated_grade,
+)
 from gleason_jax.vocabulary import GRADES
 
-_SLIDE_COLUMNS = ("slide", "slide_id", "image_id", "image", "file", "filename")
-_GRADE_COLUMNS = ("grade", "grade_group", "isup_grade", "isup", "gleason_score", "gleason")
-_READER_COLUMNS = ("reader", "pathologist", "rater")
-SITE_COLUMNS = ("site", "data_provider", "center", "centre")
+# An ID says more of a slide than a picture's or a file's name beside it.
+_NAME_COLUMNS = ("slide", "slide_id", "image_id", *columns.SLIDE)
 _WIDE_PREFIX = "grade_"
 
 
@@ -69,23 +76,15 @@ def load_study(
     grade_column: str | None = None,
     reference_column: str | None = None,
 ) -> Study:
-    rows = read_table(grades / "grades.csv" if grades.is_dir() else grades, *_SLIDE_COLUMNS)
-    if not rows:
-        raise UsageError(f"{grades} lists no slides.")
+    rows = _slide_rows(grades / "grades.csv" if grades.is_dir() else grades)
     column = _grade_column(rows[0], grade_column, "--grade-column")
-    slides = [StudySlide(_name(row), row, _called(row, column)) for row in rows]
+    slides = parse_rows(rows, lambda row: StudySlide(_name(row), row, _called(row, column)))
     if repeated := [name for name, count in Counter(slide.name for slide in slides).items() if count > 1]:
         raise UsageError(f"{grades} lists {repeated[0]} twice.")
     index, left_out = SlideIndex([slide.name for slide in slides]), defaultdict[str, list[str]](list)
-    for table, is_panel in ((reference, True), (readers, False)):
-        named: dict[int, str] = {}
-        for row, reader, read in _reads(table, reference_column if is_panel else None) if table else ():
-            if (number := index.find(_name(row))) is None:
-                left_out[f"in {row.table.name} but not among the grades"].append(_name(row))
-                continue
-            if SlideIndex([named.setdefault(number, _name(row))]).find(_name(row)) is None:
-                raise row.error(f"both {named[number]} and {_name(row)} could be {slides[number].name}.")
-            _enter(slides[number], row, reader, read, is_panel)
+    for table, column, is_panel in ((reference, reference_column, True), (readers, None, False)):
+        if table and (strangers := _join(_slide_rows(table), column, slides, index, is_panel)):
+            left_out[f"in {table.name} but not among the grades"] += strangers
     needed = min(2, max(len(slide.panel) for slide in slides))
     for slide in slides:
         slide.reference = _majority(list(slide.panel.values()), needed)
@@ -99,6 +98,39 @@ def load_study(
         raise UsageError(f"No slide has both a grade and a reference: {reasons}.")
     named_once = {reason: list(dict.fromkeys(names)) for reason, names in left_out.items()}
     return Study(joined, named_once, [slide for slide in slides if slide.called and slide.panel])
+
+
+def _slide_rows(table: Path) -> list[Row]:
+    if not (rows := read_table(table, *columns.SLIDE)):
+        raise UsageError(f"{table} lists no slides.")
+    return rows
+
+
+def _join(
+    rows: Sequence[Row], column: str | None, slides: Sequence[StudySlide], index: SlideIndex, is_panel: bool
+) -> list[str]:
+    """Enters each row's reads with its slide. Gives the names that fit no slide."""
+    wide = _wide_columns(rows[0]) if not column else []
+    column = None if wide else _grade_column(rows[0], column, "--reference-column")
+    named: dict[int, str] = {}
+    spellings: dict[str, str] = {}
+
+    def enter(row: Row) -> str | None:
+        reads = {name.removeprefix(_WIDE_PREFIX): _read(row, name) for name in wide} or _long_read(row, column)
+        name = _name(row)
+        try:
+            number = index.find(name)
+        except UsageError as error:
+            raise row.error(str(error)) from error
+        if number is None:
+            return name
+        if SlideIndex([named.setdefault(number, name)]).find(name) is None:
+            raise row.error(f"both {named[number]} and {name} could be {slides[number].name}.")
+        for reader, read in reads.items():
+            _enter(slides[number], row, spellings.setdefault(name_key(reader), reader), read, is_panel)
+        return None
+
+    return list(filter(None, parse_rows(rows, enter)))
 
 
 def _enter(slide: StudySlide, row: Row, reader: str, read: Read | None, is_panel: bool) -> None:
@@ -119,53 +151,40 @@ def _majority(reads: Sequence[Read], needed: int) -> Read | None:
     return None if grade is None else Read(grade, agreed([read.group for read in reads]))
 
 
-def _reads(table: Path, column: str | None) -> Iterator[tuple[Row, str, Read | None]]:
-    """A row for each read, with a reader column; or a row for each slide, with a grade_NAME column for each reader."""
-    if not (rows := read_table(table, *_SLIDE_COLUMNS)):
-        raise UsageError(f"{table} lists no slides.")
-    wide = [name for name in rows[0].fields if name.startswith(_WIDE_PREFIX) and name not in _GRADE_COLUMNS]
-    if len(wide) > 1 and not column and not rows[0].fields.keys() & _GRADE_COLUMNS:
-        yield from ((row, name.removeprefix(_WIDE_PREFIX), _read(row, name)) for row in rows for name in wide)
-        return
-    column = _grade_column(rows[0], column, "--reference-column")
-    reader_column = next((name for name in _READER_COLUMNS if name in rows[0].fields), "")
-    spellings: dict[str, str] = {}
-    for row in rows:
-        reader = row[reader_column] if reader_column else ""
-        if reader_column and not reader and row.optional(column):
-            raise row.error(f"the {reader_column} column is empty.")
-        yield row, spellings.setdefault(name_key(reader), reader), _read(row, column)
+def _wide_columns(row: Row) -> list[str]:
+    """The grade_NAME columns of a table that has a row for each slide and a column for each reader."""
+    wide = [name for name in row.fields if name.startswith(_WIDE_PREFIX) and name not in columns.KNOWN]
+    return wide if len(wide) > 1 and not has_grade_columns(row) else []
+
+
+def _long_read(row: Row, column: str | None) -> dict[str, Read | None]:
+    """The read of a table that has a row for each, by its reader."""
+    read, reader_column = _read(row, column), row.column(columns.READER)
+    return {row.required(reader_column) if read and row.has(columns.READER) else row[reader_column]: read}
 
 
 def _name(row: Row) -> str:
-    column = next(name for name in _SLIDE_COLUMNS if name in row.fields)
-    if not row[column]:
-        raise row.error(f"the {column} column is empty.")
-    return row[column]
+    return row.required(row.column(_NAME_COLUMNS))
 
 
-def _grade_column(row: Row, asked: str | None, option: str) -> str:
-    wanted = (column_name(asked),) if asked else _GRADE_COLUMNS
-    if found := [name for name in wanted if name in row.fields]:
-        return found[0]
-    columns = ", ".join(filter(None, row.fields))
-    raise UsageError(f"{row.table} has no column named {wanted[0]}. It has {columns}; choose one with {option}.")
+def _grade_column(row: Row, asked: str | None, option: str) -> str | None:
+    """The column that was asked for, or `None` for all the grade columns together."""
+    if column_name(asked) in row.fields if asked else has_grade_columns(row):
+        return asked and column_name(asked)
+    present = ", ".join(row.fields)
+    raise UsageError(f"{row.table} has no column named {asked or 'grade'}. It has {present}; choose one with {option}.")
 
 
-def _read(row: Row, column: str) -> Read | None:
-    if (text := row.optional(column)) is None:
-        return None
-    try:
-        group = parse_grade(text)
-    except ValueError as error:
-        raise row.error(str(error)) from error
-    return Read(grade_index(group), None if "".join(text.split()).endswith("4-5") else group)
+def _read(row: Row, column: str | None) -> Read | None:
+    grade = stated_grade(row, column)
+    return grade and Read(grade_index(grade.group), None if grade.is_4_or_5 else grade.group)
 
 
-def _called(row: Row, column: str) -> Read | None:
-    """The SVM does not tell GG4 from GG5, so the ISUP rule's score does."""
+def _called(row: Row, column: str | None) -> Read | None:
+    """Where no `grade_group` column tells GG4 from GG5, the ISUP rule's score does."""
     read = _read(row, column)
-    if read and read.group is None and "rule_score" in row.fields:
-        by_rule = _read(row, "rule_score")
-        return Read(read.grade, 5 if by_rule and by_rule.group == 5 else 4)
+    splitting = row.column(("grade_group", "rule_score"))
+    if read and read.group is None and splitting in row.fields:
+        finer = _read(row, splitting)
+        return Read(read.grade, 5 if finer and finer.group == 5 else 4)
     return read

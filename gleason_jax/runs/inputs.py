@@ -1,7 +1,6 @@
 """From the slides, folders and manifests that a user names to the list of slides to grade."""
 
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,11 +8,7 @@ from pathlib import Path
 from gleason_jax.errors import UsageError
 from gleason_jax.slides.folders import is_dicom, parts_of, slides_in
 from gleason_jax.slides.pixel_size import check_fallback, mpp_in
-from gleason_jax.tables import CASE_COLUMNS, TABLE_SUFFIXES, Row, read_table
-
-_PATH_COLUMNS = ("slide", "patch", "image")
-_CORES_COLUMNS = ("cores", "n_cores", "num_cores", "number_of_cores", "core_count")
-_HE = re.compile(r"h(and)?es?|ha?emato(xylin|xilin)e?(and)?eosine?")
+from gleason_jax.tables import TABLE_SUFFIXES, Row, columns, is_he, name_key, parse_rows, read_table
 
 
 @dataclass(frozen=True)
@@ -30,6 +25,8 @@ class SlideRequest:
     cores: int | None = None
     # A manifest's other columns as (header, text), in its order and under its own headers. `None` without a manifest.
     other_columns: tuple[tuple[str, str], ...] | None = None
+    # The manifest that lists it.
+    manifest: Path | None = None
 
     def absolute(self) -> "SlideRequest":
         """For another process, which has another working folder."""
@@ -37,7 +34,7 @@ class SlideRequest:
 
     @property
     def is_stated_he(self) -> bool:
-        return bool(_HE.fullmatch(re.sub(r"[^a-z]", "", (self.stain or "").lower())))
+        return bool(self.stain and is_he(self.stain))
 
 
 def collect_requests(inputs: Iterable[Path], fallback_mpp: float | None = None) -> list[SlideRequest]:
@@ -59,7 +56,7 @@ def _requests_in(source: Path) -> Iterator[SlideRequest]:
     if os.path.isdir(source):
         yield from map(SlideRequest, slides_in(source))
     elif source.suffix.lower() in TABLE_SUFFIXES:
-        yield from map(_listed, read_table(source, *_PATH_COLUMNS))
+        yield from parse_rows(read_table(source, *columns.SLIDE), _listed)
     elif os.path.exists(source):
         yield SlideRequest(source)
     else:
@@ -67,25 +64,34 @@ def _requests_in(source: Path) -> Iterator[SlideRequest]:
 
 
 def _listed(row: Row) -> SlideRequest:
-    path = row.path(path_column := next(column for column in _PATH_COLUMNS if column in row.fields))
+    path = row.path(row.column(columns.SLIDE))
     # A DICOM slide is often known by its folder.
     if os.path.isdir(path) and len(inside := list(slides_in(path))) == 1:
         (path,) = inside
-    case = (row.case or "") if row.fields.keys() & CASE_COLUMNS else None
-    cores_column = next((column for column in _CORES_COLUMNS if column in row.fields), "cores")
-    if (cores := row.number(cores_column)) is not None and not (cores >= 1 and cores.is_integer()):
-        raise row.error(f"{cores_column} is {row[cores_column]}; it must be a whole number from 1.")
-    used = {path_column, cores_column, "mpp", "stain", "case"}
-    others = tuple((header, row[column]) for column, header in row.headers.items() if column not in used)
-    stated_cores = None if cores is None else int(cores)
-    return SlideRequest(path, None, mpp_in(row), row.optional("stain"), case, stated_cores, others)
+    used = {row.column(names) for names in (columns.SLIDE, columns.MPP, columns.STAIN, columns.CORES, columns.CASE)}
+    return SlideRequest(
+        path,
+        mpp=mpp_in(row),
+        stain=row.stain,
+        case=(row.case or "") if row.has(columns.CASE) else None,
+        cores=_cores(row),
+        other_columns=tuple((header, row[name]) for name, header in row.headers.items() if name not in used),
+        manifest=row.table,
+    )
+
+
+def _cores(row: Row) -> int | None:
+    cores = row.number(column := row.column(columns.CORES))
+    if cores is not None and not (cores >= 1 and cores.is_integer()):
+        raise row.error(f"{column} is {row[column]}; it must be a whole number from 1.")
+    return None if cores is None else int(cores)
 
 
 def _merged(first: SlideRequest, second: SlideRequest) -> SlideRequest:
-    for field in ("mpp", "stain", "case", "cores", "other_columns"):
+    """One slide that is named twice, with what either naming knows of it."""
+    for field, meaning in (("mpp", float), ("stain", is_he), ("case", name_key), ("cores", int)):
         one, other = getattr(first, field), getattr(second, field)
-        if one and other and one != other and field != "other_columns":
+        if one and other and meaning(one) != meaning(other):
             raise UsageError(f"{first.path} is listed twice, with {field} {one} and {other}.")
-        if not one and other is not None:
-            first = replace(first, **{field: other})
-    return first
+    stated = {name: value for name, value in vars(second).items() if value is not None and not getattr(first, name)}
+    return replace(first, **stated)

@@ -17,6 +17,7 @@ from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.data.source_tables import table_sources
 
 _MASK_ENDINGS = ("_mask.tiff", "_mask.tif", "_mask.png")
+_NAMED = 20
 
 
 def find_sources(data_sets: Sequence[Path], options: DataOptions) -> list[Source]:
@@ -32,10 +33,11 @@ def find_sources(data_sets: Sequence[Path], options: DataOptions) -> list[Source
             raise UsageError(f"There are no images in {path}.")
         names = [s.label for s in found if s.label] + [square[3] for s in found for square in s.squares]
         resolve_labels(names, options.labels, path)
+        files = [file for s in found for file in (s.image, s.annotation, s.mask) if file]
+        if absent := [f"{file}, named in {path}, does not exist." for file in files if not os.path.isfile(file)]:  # noqa: PTH113
+            more = [f"Nor do {len(absent) - _NAMED:,} more."] * (len(absent) > _NAMED)
+            raise UsageError("\n".join(absent[:_NAMED] + more))
         for source in found:
-            for file in filter(None, (source.image, source.annotation, source.mask)):
-                if not file.is_file():
-                    raise UsageError(f"{file}, named in {path}, does not exist.")
             if (key := os.path.realpath(source.image)) in sources:
                 raise UsageError(f"{source.image} is given twice.")
             sources[key] = replace(source, data_set=number, mask_scheme=source.mask_scheme or options.mask_scheme)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gleason_jax.tables import is_he
+
 TRAIN = "train"
 
 
@@ -33,6 +35,8 @@ class Source:
     mpp: float | None = None
     case: str | None = None
     site: str | None = None
+    # As a table names it. It overrules what the image looks like.
+    stain: str | None = None
     # Only "train" is trained on.
     split: str = TRAIN
     # Whether "tune" was spelled as validation, which a selection among classifiers tells apart.
@@ -45,6 +49,10 @@ class Source:
     only_pattern: int | None = None
     # A pathologist's GP3, GP4 and GP5 shares of the tumor, summing to 1.
     pattern_shares: tuple[float, ...] | None = None
+
+    @property
+    def is_other_stain(self) -> bool:
+        return bool(self.stain and not is_he(self.stain))
 
     @property
     def is_patch(self) -> bool:

@@ -1,0 +1,182 @@
+"""Finding the table in a file: its header, and its rows without titles, totals and the like."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from gleason_jax.errors import UsageError
+from gleason_jax.tables import columns, sheets
+from gleason_jax.tables.columns import column_name
+from gleason_jax.tables.rows import Row, RowError, raise_together
+from gleason_jax.tables.sheets import Line
+from gleason_jax.tables.values import DITTO, name_key
+
+_HEADER_WITHIN_LINES = 50
+_SUMMARY = re.compile(
+    r"((grand |sub ?-?)?totals?|sum|summe|gesamt|count|mean|average)( \w+)?:?( ?\(?(n ?= ?)?\d+( \w+)?\)?)?"
+)
+_SPREADSHEET_ERROR = re.compile(r"#(REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!)")
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
+_OPEN_QUOTE = 'a quote (") opens here and takes in what follows. Close or delete it. For a ditto mark, write the value.'
+
+
+class _Header(NamedTuple):
+    """Of two candidates the greater is the header, since a title may hold a column's name too."""
+
+    known_columns: int
+    width: int
+    # Negative, so that the first of equals wins.
+    position: int
+
+
+def read_table(path: Path, *keys: str) -> list[Row]:
+    """The rows below the header that has one of `keys`. In a workbook, those of every visible sheet with one."""
+    is_text = path.suffix.lower() not in sheets.TABLE_SUFFIXES - sheets.TEXT_SUFFIXES
+    rows = _text_rows(path, keys) if is_text else _workbook_rows(path, keys)
+    _check_cases_filled(rows)
+    return rows
+
+
+def _text_rows(path: Path, keys: Sequence[str]) -> list[Row]:
+    text = sheets.read_text(path)
+    headers = {
+        mark: found for mark in sheets.DELIMITERS if (found := _find_header(sheets.text_lines(text, mark), keys))
+    }
+    if not headers:
+        raise _no_header(path, keys)
+    delimiter = max(headers, key=headers.__getitem__)
+    lines = list(sheets.text_lines(text, delimiter))[-headers[delimiter].position :]
+    raise_together([RowError(str(path), line.number, _OPEN_QUOTE) for line in _swallowing(lines, delimiter, keys)])
+    return _rows(path, str(path), lines, keys)
+
+
+def _workbook_rows(path: Path, keys: Sequence[str]) -> list[Row]:
+    book = sheets.workbook_sheets(path)
+    tables = [
+        replace(sheet, lines=sheet.lines[-header.position :])
+        for sheet in book
+        if (header := _find_header(sheet.lines, keys))
+    ]
+    visible = [sheet for sheet in tables if not sheet.is_hidden]
+    if not visible:
+        raise _no_header(
+            path, keys, f" The hidden sheet '{tables[0].name}' has one, but is not read." if tables else ""
+        )
+    rows: list[Row] = []
+    for sheet in [sheet for sheet in visible if not _is_legend(sheet.lines)] or visible:
+        own = _rows(path, f"{path}, sheet '{sheet.name}'" if len(book) > 1 else str(path), sheet.lines, keys)
+        if rows and own and (differing := (rows[0].fields.keys() ^ own[0].fields.keys()) & columns.KNOWN):
+            raise UsageError(
+                f"{rows[0].place} and sheet '{sheet.name}' both hold a table, but only one has a column named "
+                f"{min(differing)}. Give them the same columns, or hide the sheet that is not to be read."
+            )
+        rows += own
+    # Callers look at one row to see which columns there are.
+    headers = {name: header for row in rows for name, header in row.headers.items()}
+    return [replace(row, fields=dict.fromkeys(headers, "") | dict(row.fields), headers=headers) for row in rows]
+
+
+def _no_header(path: Path, keys: Sequence[str], remark: str = "") -> UsageError:
+    return UsageError(f"{path} has no column named {' or '.join(map(repr, keys[:3]))}.{remark}")
+
+
+def _find_header(lines: Iterable[Line], keys: Sequence[str]) -> _Header | None:
+    candidates = []
+    for position, line in enumerate(itertools.islice(lines, _HEADER_WITHIN_LINES)):
+        if (names := {column_name(cell) for cell in line.cells if cell}) & set(keys):
+            candidates.append(_Header(len(names & columns.KNOWN), len(names), -position))
+    return max(candidates, default=None)
+
+
+def _is_legend(lines: Sequence[Line]) -> bool:
+    """A sheet that explains the columns has their names one below the other."""
+    firsts = {column_name(next(filter(None, line.cells), "")) for line in lines[:_HEADER_WITHIN_LINES]}
+    return len(firsts & columns.KNOWN) > 1
+
+
+def _swallowing(lines: Sequence[Line], delimiter: str, keys: Sequence[str]) -> list[Line]:
+    """The lines in which a stray quote has made one cell of several. Two of them make valid CSV, so that is no test."""
+    names = list(map(column_name, lines[0].cells))
+    key = next(names.index(name) for name in keys if name in names)
+
+    def is_row(cells: Sequence[str], ending: str) -> bool:
+        name = "".join(cells[key : key + 1]).strip()
+        return name.endswith(ending) if ending[1:].isalpha() else len(cells) == len(names) and " " not in name
+
+    def swallows(line: Line) -> bool:
+        if line.has_open_quote or any(cell.lstrip(" ").startswith(delimiter) for cell in line.cells):
+            return True
+        if not any("\n" in cell and delimiter in cell for cell in line.cells):
+            return False
+        ending = PurePosixPath("".join(line.cells[key : key + 1]).strip()).suffix
+        return sum(is_row(text.split(delimiter), ending) for text in delimiter.join(line.cells).split("\n")) > 1
+
+    return list(filter(swallows, lines))
+
+
+def _rows(path: Path, place: str, lines: Sequence[Line], keys: Sequence[str]) -> list[Row]:
+    """`lines` starts with the header."""
+    header = list(map(column_name, lines[0].cells))
+    if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
+        raise UsageError(f"{place} has two columns named '{repeated[0]}'.")
+    written = {name: cell.strip() for name, cell in zip(header, lines[0].cells, strict=True) if name}
+    key = next(name for name in keys if name in written)
+    rows: list[Row] = []
+    errors = []
+    for line in lines[1:]:
+        cells = [cell.translate(_INVISIBLE).strip() for cell in line.cells]
+        first = next(filter(None, cells), "")
+        if column_name(first) in written and set(map(column_name, filter(None, cells))) == written.keys():
+            # Tables that were pasted one below the other need not have their columns in one order.
+            header = list(map(column_name, cells))
+            continue
+        fields = dict.fromkeys(written, "") | {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        if not first.strip("`") or _is_summary(first, fields[key]):
+            continue
+        if any(cells[len(header) :]):
+            problem = "there are more fields than columns. Put quotes around text that holds the separator."
+            errors.append(RowError(place, line.number, problem))
+        elif any(fields.values()):
+            above = rows[-1].fields if rows else fields
+            fields = {name: above[name] if text.lower() in DITTO else text for name, text in fields.items()}
+            rows.append(row := Row(path, place, line.number, fields, written))
+            errors += filter(None, (_bad_cell(row, name) for name in written if name in columns.KNOWN))
+    raise_together(errors)
+    return rows
+
+
+def _is_summary(first_cell: str, key_cell: str) -> bool:
+    """Such as "Total" or "Total: 12 slides", in a row that names no slide."""
+    return bool(_SUMMARY.fullmatch(name_key(first_cell))) and (key_cell in ("", first_cell) or key_cell.isdigit())
+
+
+def _bad_cell(row: Row, column: str) -> RowError | None:
+    text = row[column]
+    if text.lower() in DITTO:
+        return row.error(f"{column} is a ditto mark, with no row above it.")
+    if _SPREADSHEET_ERROR.fullmatch(text):
+        return row.error(f"{column} is the spreadsheet error {text}.")
+    if "\0" in text:
+        return row.error(f"{column} holds a NUL character.")
+    if "\n" in text and column in (*columns.SLIDE, *columns.CASE):
+        return row.error(f"{column} holds a line break. Give each slide a row of its own, and check the quotes.")
+    return None
+
+
+def _check_cases_filled(rows: Sequence[Row]) -> None:
+    """Refuses cases that are each named once, above empty cells, as merged cells are when they are saved as CSV."""
+    if not rows or not rows[0].has(columns.CASE):
+        return
+    column = rows[0].column(columns.CASE)
+    named = [name_key(row.case) for row in rows if row.case]
+    below = [row for above, row in itertools.pairwise(rows) if above.case and not row.case and not row[column]]
+    if len(below) > 1 and len(set(named)) == len(named):
+        problem = (
+            f"{column} is empty below a case that is named only once, as merged cells leave it. "
+            "Write the case in each of its rows, or NA for a slide that has none."
+        )
+        raise_together([row.error(problem) for row in rows if not row.case and not row[column]])
