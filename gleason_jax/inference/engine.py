@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import softmax
 
 import gleason_kernels
-from gleason_jax.inference.backends import Backend
+from gleason_jax.inference.backends import Backend, Maps
 from gleason_jax.inference.backends.choice import choose_backend
 from gleason_jax.inference.devices import (
     COMPILER_OPTIONS,
@@ -26,7 +27,7 @@ from gleason_jax.inference.devices import (
 )
 from gleason_jax.inference.plan import Chunk, lone_blocks, neighbor_radius, neighbor_table, plan_chunks
 from gleason_jax.models.model import Model
-from gleason_jax.networks.architecture import KERNELS, STRIDE
+from gleason_jax.networks.architecture import KERNELS
 from gleason_jax.networks.size import receptive_field
 from gleason_jax.vocabulary import WINDOW_CELLS, Context, Precision
 
@@ -37,14 +38,36 @@ _WINDOW_REACH = WINDOW_CELLS // 2
 _cut_windows = jax.jit(gleason_kernels.with_border, static_argnums=(2, 3))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _backend_logits(backend: Backend, *arguments: Any) -> jax.Array:
-    return backend.logits(*arguments)
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _run_backend(backend: Backend, cell_px: int, weights: Any, pixels: jax.Array, *table: jax.Array) -> Maps:
+    """The logit maps, and the mean texture `[blocks, channels]` of the cell in each block's middle."""
+    logits, textures = backend.run(weights, pixels, *table)
+    return Maps(logits, _middle_cell(textures, pixels.shape[1], cell_px).mean((-3, -2), jnp.float32))
 
 
-def ensemble_probabilities(logits: np.ndarray) -> np.ndarray:
-    """The members' geometric mean, renormalized, is the softmax of their mean logits."""
-    return softmax(logits.mean(0), axis=-1)
+def _middle_cell(maps: Any, block_px: int, cell_px: int) -> Any:
+    """The part of `[..., h, h, channels]` that lies over the cell in the middle of a block."""
+    margin = max(0, block_px - cell_px) * maps.shape[-2] // (2 * block_px)
+    middle = slice(margin, maps.shape[-2] - margin)
+    return maps[..., middle, middle, :]
+
+
+@dataclass(frozen=True, eq=False)
+class CellOutputs:
+    """What the networks make of some cells."""
+
+    # `[members, cells, classes]`.
+    logits: np.ndarray
+    # `[cells, channels]`: the first member's mean texture.
+    textures: np.ndarray
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """`[cells, classes]`: the members' geometric mean, renormalized, which is the softmax of their mean logits."""
+        return softmax(self.logits.mean(0), axis=-1)
+
+    def __getitem__(self, cells: slice) -> "CellOutputs":
+        return CellOutputs(self.logits[:, cells], self.textures[cells])
 
 
 @dataclass
@@ -105,21 +128,20 @@ class Engine:
 
     def probabilities(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
         """For each chunk and its uint8 `[cells, s, s, 3]` pixels, float32 `[graded, classes]`."""
-        return list(map(ensemble_probabilities, self.logits(chunks, pixels)))
+        return [outputs.probabilities for outputs in self.outputs(chunks, pixels)]
 
-    def logits(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """For each chunk and its uint8 `[cells, s, s, 3]` pixels, logits `[members, graded, classes]`."""
+    def outputs(self, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]) -> list[CellOutputs]:
+        """For each chunk and its uint8 `[cells, s, s, 3]` pixels, the logits and textures of its graded cells."""
         with self._replica() as replica:
             if self.context == "window":
-                maps = list(map(functools.partial(self._window_logits, replica), chunks, pixels))
-            else:
-                maps = self._tissue_logits(replica, chunks, pixels)
-        return [logits.mean((2, 3)) for logits in maps]
+                return list(map(functools.partial(self._window_outputs, replica), chunks, pixels))
+            return self._tissue_outputs(replica, chunks, pixels)
 
     def logit_map(self, square: np.ndarray) -> np.ndarray:
         """The members' mean `[s / 32, s / 32, classes]` for one uint8 image `[s, s, 3]`."""
         with self._replica() as replica:
-            return self._run(replica, square[None], lone_blocks(1, max(KERNELS)), 1).mean(0)[0]
+            logits, _ = self._run(replica, square[None], lone_blocks(1, max(KERNELS)), 1)
+        return logits.mean(0)[0]
 
     @contextmanager
     def _replica(self) -> Iterator[_Replica]:
@@ -129,47 +151,60 @@ class Engine:
         finally:
             self._free.put(replica)
 
-    def _tissue_logits(
+    def _tissue_outputs(
         self, replica: _Replica, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]
-    ) -> list[np.ndarray]:
+    ) -> list[CellOutputs]:
         radius = neighbor_radius(self._architecture, self._cell_px)
         *starts, count = np.cumsum([0, *map(len, pixels)]).tolist()
         tables = [neighbor_table(chunk.cells, radius) for chunk in chunks]
         tables = [np.where(t == gleason_kernels.ABSENT, t, t + start) for t, start in zip(tables, starts, strict=True)]
         bucket = self.limits.bucket(count)
-        logits = self._run(
+        outputs = self._cell_outputs(
             replica, _stacked(pixels, bucket, 0), _stacked(tables, bucket, gleason_kernels.ABSENT), count
         )
-        return [logits[:, start : start + chunk.graded] for chunk, start in zip(chunks, starts, strict=True)]
+        return [outputs[start : start + chunk.graded] for chunk, start in zip(chunks, starts, strict=True)]
 
-    def _window_logits(self, replica: _Replica, chunk: Chunk, pixels: np.ndarray) -> np.ndarray:
+    def _window_outputs(self, replica: _Replica, chunk: Chunk, pixels: np.ndarray) -> CellOutputs:
         # A window is a large block that has no neighbors.
         at_once = self.limits.windows_at_once
         alone = lone_blocks(at_once)
         margin_px = (WINDOW_CELLS - 1) * self._cell_px // 2
-        center = slice(margin_px // STRIDE, (margin_px + self._cell_px) // STRIDE)
         table = neighbor_table(chunk.cells, _WINDOW_REACH)[: chunk.graded]
         cells = jax.device_put(_stacked([pixels], _WINDOW_CHUNK_CELLS, 0), replica.device)
         parts = []
         for start in range(0, chunk.graded, at_once):
             some = table[start : start + at_once]
             windows = _cut_windows(cells, _stacked([some], at_once, gleason_kernels.ABSENT), margin_px, margin_px)
-            parts.append(self._run(replica, windows, alone, len(some))[:, : len(some), center, center])
-        return np.concatenate(parts, axis=1)
+            parts.append(self._cell_outputs(replica, windows, alone, len(some)))
+        return CellOutputs(np.hstack([part.logits for part in parts]), np.vstack([part.textures for part in parts]))
 
-    def _run(self, replica: _Replica, pixels: np.ndarray | jax.Array, neighbors: np.ndarray, count: int) -> np.ndarray:
-        """Logits `[members, blocks, h, w, classes]`. All members share the input and one compilation."""
+    def _cell_outputs(
+        self, replica: _Replica, pixels: np.ndarray | jax.Array, neighbors: np.ndarray, count: int
+    ) -> CellOutputs:
+        """The outputs for the cell in the middle of each of the first `count` blocks."""
+        logits, textures = self._run(replica, pixels, neighbors, count)
+        logits = _middle_cell(logits[:, :count], pixels.shape[1], self._cell_px)
+        return CellOutputs(logits.mean((2, 3)), textures[:count])
+
+    def _run(
+        self, replica: _Replica, pixels: np.ndarray | jax.Array, neighbors: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Logits `[members, blocks, h, w, classes]`, and the first member's mean textures `[blocks, channels]`.
+
+        All members share the input and one compilation.
+        """
         inputs = jax.device_put((pixels, neighbors, np.int32(count)), replica.device)
         with replica.launching:
             if not replica.members:
                 replica.members = jax.device_put(list(map(self.backend.prepare, self.model.members)), replica.device)
             if pixels.shape not in replica.compiled:
                 started = time.perf_counter()
-                lowered = _backend_logits.lower(self.backend, replica.members[0], *inputs)
+                lowered = _run_backend.lower(self.backend, self._cell_px, replica.members[0], *inputs)
                 replica.compiled[pixels.shape] = lowered.compile(COMPILER_OPTIONS)
                 self.compile_seconds += time.perf_counter() - started
             launched = [replica.compiled[pixels.shape](member, *inputs) for member in replica.members]
-        return np.stack(jax.device_get(launched))
+        logits, textures = jax.device_get(([maps.logits for maps in launched], launched[0].textures))
+        return np.stack(logits), textures
 
     def _capacity(self) -> int:
         """The largest power of two of cells whose activations fit the memory limit."""

@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from gleason_jax.errors import UsageError, describe_validation
 from gleason_jax.files import replacing, write_json
+from gleason_jax.grading.familiarity import Familiarity
 from gleason_jax.grading.svm import Svm
 from gleason_jax.models.classifier import KIND, Classifier, ClassifierSettings
 from gleason_jax.models.damage import check_checksum, check_not_zeroed, checksum
@@ -20,6 +21,7 @@ from gleason_jax.networks.weights import Weights
 STARTER = Path(__file__).with_name("starter")
 SETTINGS_FILE = "model.json"
 _SVM_FILE = "svm.safetensors"
+_FAMILIARITY_FILE = "familiarity.safetensors"
 
 
 def load_model(folder: str | Path = STARTER) -> Model:
@@ -66,6 +68,7 @@ def _load(folder: Path) -> Model | Classifier:
         ModelSettings.model_validate(fields),
         tuple(read(_member_file(index)) for index in range(member_count)),
         Svm(**read(_SVM_FILE)) if has_svm else None,
+        Familiarity(**read(_FAMILIARITY_FILE)) if _FAMILIARITY_FILE in (checksums or {}) else None,
     )
 
 
@@ -74,6 +77,8 @@ def save_model(model: Model, folder: str | Path) -> None:
     files = {_member_file(index): weights for index, weights in enumerate(model.members)}
     if model.svm:
         files[_SVM_FILE] = vars(model.svm)
+    if model.familiarity:
+        files[_FAMILIARITY_FILE] = vars(model.familiarity)
     _save(Path(folder), model.settings, len(model.members), files)
 
 

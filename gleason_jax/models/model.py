@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, PositiveFloat, model_validator
 
 from gleason_jax.errors import UsageError
+from gleason_jax.grading.familiarity import Familiarity
 from gleason_jax.grading.svm import Svm
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.networks.architecture import Architecture
@@ -75,6 +76,10 @@ class ModelSettings(BaseModel):
     def cell_px(self) -> int:
         return round(CELL_UM / self.mpp)
 
+    def has_seen(self, fingerprint: str) -> bool:
+        """Whether the model was trained or calibrated on the image with this fingerprint."""
+        return fingerprint in self.trained_on or fingerprint in self.calibrated_on
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -83,6 +88,8 @@ class Model:
     settings: ModelSettings
     members: tuple[Weights, ...]
     svm: Svm | None = None
+    # What the training tissue looks like to the first member. Without it no tissue is called unfamiliar.
+    familiarity: Familiarity | None = None
 
     def __post_init__(self) -> None:
         if not self.members:
@@ -94,6 +101,8 @@ class Model:
                     raise ValueError(f"Member {number} does not fit the architecture at {name}.")
                 if not np.isfinite(weights[name]).all():
                     raise ValueError(f"Member {number} has values that are not finite in {name}.")
+        if self.familiarity and len(self.familiarity.center) != self.settings.architecture.texture_channels:
+            raise ValueError("The reference of familiar tissue does not fit the architecture.")
 
     def check_trained(self) -> None:
         if not self.settings.trained:
@@ -108,13 +117,18 @@ class Model:
     @functools.cached_property
     def label(self) -> str:
         """The name, and a hash of everything that decides a grade, such as `starter@1a2b3c4d`."""
-        digest = content_hash(self.settings, set(), *self.members, vars(self.svm) if self.svm else {})
+        digest = content_hash(self.settings, set(), *self._heatmap_arrays, vars(self.svm) if self.svm else {})
         return f"{self.settings.name}@{digest[:8]}"
 
     @functools.cached_property
     def networks_hash(self) -> str:
         """A hash of everything in the model that decides a heatmap."""
-        return content_hash(self.settings, {"thresholds", "context"}, *self.members)[:16]
+        return content_hash(self.settings, {"thresholds", "context"}, *self._heatmap_arrays)[:16]
+
+    @property
+    def _heatmap_arrays(self) -> tuple[Weights, ...]:
+        # A slide's share of unfamiliar tissue is stored with its heatmap, and cannot be found again from it.
+        return *self.members, vars(self.familiarity) if self.familiarity else {}
 
 
 def content_hash(settings: BaseModel, left_out: set[str], *groups: Weights) -> str:

@@ -39,6 +39,16 @@ class Module:
     shortcut: Layer | None = None
     adds_input: bool = False
 
+    @property
+    def all_layers(self) -> tuple[Layer, ...]:
+        """The layers in the row, and then the shortcut."""
+        return (*self.layers, self.shortcut) if self.shortcut else self.layers
+
+    @property
+    def is_stem(self) -> bool:
+        """Whether it takes the image."""
+        return self.layers[0].inputs == 3
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -95,7 +105,12 @@ class Architecture:
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        return tuple(layer for module in self.modules for layer in (*module.layers, module.shortcut) if layer)
+        return tuple(layer for module in self.modules for layer in module.all_layers)
+
+    @property
+    def texture_channels(self) -> int:
+        """How many outputs the second entry module has. Their means over a cell are the cell's texture."""
+        return self.modules[2].layers[-1].outputs
 
     def _channels(self, at_full_width: int) -> int:
         # Multiples of eight fill vector registers and keep GPU rows aligned.

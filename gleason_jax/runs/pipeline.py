@@ -8,13 +8,14 @@ import numpy as np
 
 from gleason_jax.errors import SlideError
 from gleason_jax.grading.heatmap import Heatmap
-from gleason_jax.inference.engine import Engine, ensemble_probabilities
+from gleason_jax.inference.engine import CellOutputs, Engine
 from gleason_jax.inference.plan import Chunk
 from gleason_jax.runs.clock import StageClock
 from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.runs.readers import DEFAULT_TIMEOUT, Readers
 from gleason_jax.runs.results import Quality
 from gleason_jax.runs.slide_reading import Survey, read_chunk, survey_slide
+from gleason_jax.slides.changes import Stamp, unchanged
 from gleason_jax.threads import usable_cores
 from gleason_jax.vocabulary import CELL_UM, CLASSES, Status
 
@@ -38,6 +39,7 @@ class MappedSlide:
 class _Job:
     result: MappedSlide
     chunks: list[Chunk] = field(default_factory=list)
+    stamp: Stamp | None = None
     blurred_cells: int = 0
     disputed_cells: int = 0
 
@@ -55,7 +57,7 @@ class _Part:
     index: int
     pixels: np.ndarray | None = None
     blurred_cells: int = 0
-    logits: np.ndarray | None = None
+    outputs: CellOutputs | None = None
 
     @property
     def size(self) -> int:
@@ -90,7 +92,8 @@ def _open(engine: Engine, readers: Readers, request: SlideRequest) -> _Job:
         return _Job(MappedSlide(request, "other_stain", f"The manifest gives the stain as {request.stain}, not H&E."))
     settings = engine.model.settings
     try:
-        survey = readers.call(survey_slide, request.absolute(), settings.mpp, settings.stain_target)
+        with unchanged(request.path) as stamp:
+            survey = readers.call(survey_slide, request.absolute(), settings.mpp, settings.stain_target)
     except SlideError as error:
         return _Job(MappedSlide(request, "failed", str(error)))
     if survey.is_other_stain and not request.is_stated_he:
@@ -100,7 +103,7 @@ def _open(engine: Engine, readers: Readers, request: SlideRequest) -> _Job:
         return _Job(MappedSlide(request, "no_tissue", "No H&E-stained tissue was found.", survey))
     empty = np.full((*mask.shape, len(CLASSES)), np.nan, np.float32)
     heatmap = Heatmap(empty, (CELL_UM / survey.mpp[0], CELL_UM / survey.mpp[1]), tissue_share=survey.tissue_share)
-    return _Job(MappedSlide(request, "graded", survey=survey, heatmap=heatmap), engine.plan(mask))
+    return _Job(MappedSlide(request, "graded", survey=survey, heatmap=heatmap), engine.plan(mask), stamp)
 
 
 def _read(engine: Engine, readers: Readers, part: _Part) -> _Part:
@@ -108,9 +111,10 @@ def _read(engine: Engine, readers: Readers, part: _Part) -> _Part:
     if result.heatmap and result.survey:
         chunk, reading = part.job.chunks[part.index], (engine.model.settings.mpp, result.survey.stain_table)
         try:
-            part.pixels, part.blurred_cells = readers.call(
-                read_chunk, result.request.absolute(), chunk.cells, chunk.graded, *reading
-            )
+            with unchanged(result.request.path, part.job.stamp):
+                part.pixels, part.blurred_cells = readers.call(
+                    read_chunk, result.request.absolute(), chunk.cells, chunk.graded, *reading
+                )
         except SlideError as error:
             part.job.fail(str(error))
     return part
@@ -134,22 +138,23 @@ def _infer(engine: Engine, batch: list[_Part]) -> list[_Part]:
     read = [(part, part.job.chunks[part.index], part.pixels) for part in batch if part.pixels is not None]
     if read:
         parts, chunks, pixels = zip(*read, strict=True)
-        for part, logits in zip(parts, engine.logits(chunks, pixels), strict=True):
-            part.pixels, part.logits = None, logits
+        for part, outputs in zip(parts, engine.outputs(chunks, pixels), strict=True):
+            part.pixels, part.outputs = None, outputs
     return batch
 
 
 def _enter(part: _Part) -> None:
     job = part.job
-    if (heatmap := job.result.heatmap) is None or part.logits is None:
+    if (heatmap := job.result.heatmap) is None or part.outputs is None:
         return
-    if not np.isfinite(part.logits).all():
+    if not np.isfinite(part.outputs.logits).all():
         job.fail("The network's output is not finite; the model's weights are at fault.")
         return
     chunk = job.chunks[part.index]
-    heatmap.probabilities[tuple(chunk.cells[: chunk.graded].T)] = ensemble_probabilities(part.logits)
+    graded = tuple(chunk.cells[: chunk.graded].T)
+    heatmap.probabilities[graded] = part.outputs.probabilities
     job.blurred_cells += part.blurred_cells
-    job.disputed_cells += int(np.count_nonzero(np.ptp(part.logits.argmax(-1), axis=0)))
+    job.disputed_cells += int(np.count_nonzero(np.ptp(part.outputs.logits.argmax(-1), axis=0)))
 
 
 def _with_quality(job: _Job) -> MappedSlide:

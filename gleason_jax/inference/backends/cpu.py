@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import jax
 
-from gleason_jax.inference.backends.stages import ENTRY_STAGES, in_groups
+from gleason_jax.inference.backends import Maps
+from gleason_jax.inference.backends.stages import ENTRY_STAGES, TEXTURE_STAGE, in_groups
 from gleason_jax.networks.architecture import Architecture, Layer, Module
 from gleason_jax.networks.forward import POOL_PADDING, forward, padding
 from gleason_jax.networks.weights import Weights, fold_batch_norm
@@ -40,14 +41,18 @@ class CpuBackend:
             )
         return packed
 
-    def logits(self, weights: PackedWeights, pixels: jax.Array, neighbors: jax.Array, count: jax.Array) -> jax.Array:
-        modules, x = self.architecture.modules, pixels
+    def run(self, weights: PackedWeights, pixels: jax.Array, neighbors: jax.Array, count: jax.Array) -> Maps:
+        modules, x, staged = self.architecture.modules, pixels, []
         for part in ENTRY_STAGES:
             stage = functools.partial(_run_framed, weights, modules[part], x)
             x = in_groups(stage, x, neighbors, count, self.group_px, lambda output, x=x: unwritten(output.shape, x))  # type: ignore[misc]
+            staged.append(x)
         operations = _FusedOperations(weights, neighbors, count, is_framed=False)
         logits = forward(operations, modules[ENTRY_STAGES[-1].stop :], _stored(x))
-        return logits.blocks((0, 0)).values[..., : self.architecture.classes]
+        return Maps(
+            logits.blocks((0, 0)).values[..., : self.architecture.classes],
+            staged[TEXTURE_STAGE][..., : self.architecture.texture_channels],
+        )
 
 
 def _run_framed(

@@ -8,6 +8,8 @@ from jax import lax
 # The stem and the entry modules have the largest activations and the thinnest frames, so
 # recomputing their frames costs less than storing every layer. Later layers are a stage each.
 ENTRY_STAGES = (slice(0, 2), slice(2, 3), slice(3, 4))
+# The one that ends with the layer whose output is the textures.
+TEXTURE_STAGE = 1
 
 
 def in_groups(

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import lax
 
 import gleason_kernels
-from gleason_jax.inference.backends.stages import ENTRY_STAGES, in_groups
+from gleason_jax.inference.backends import Maps
+from gleason_jax.inference.backends.stages import ENTRY_STAGES, TEXTURE_STAGE, in_groups
 from gleason_jax.networks.architecture import Architecture, Layer, Module
 from gleason_jax.networks.forward import (
     INPUT_SCALE,
@@ -71,12 +72,12 @@ class XlaBackend:
                 folded[layer.name][name] = folded[layer.name][name].astype(jnp.dtype(self.dtype))
         return folded
 
-    def logits(self, weights: FoldedWeights, pixels: jax.Array, neighbors: jax.Array, count: jax.Array) -> jax.Array:
+    def run(self, weights: FoldedWeights, pixels: jax.Array, neighbors: jax.Array, count: jax.Array) -> Maps:
         operations = _StagedOperations(weights, neighbors, count, self.group_px, self.kernels)
-        modules, x = self.architecture.modules, pixels
+        modules, x, staged = self.architecture.modules, pixels, []
         for part in ENTRY_STAGES:
-            x = operations.stage(x, functools.partial(_run_modules, modules[part]))
-        return forward(operations, modules[ENTRY_STAGES[-1].stop :], x)
+            staged.append(x := operations.stage(x, functools.partial(_run_modules, modules[part])))
+        return Maps(forward(operations, modules[ENTRY_STAGES[-1].stop :], x), staged[TEXTURE_STAGE])
 
 
 def _run_modules(modules: tuple[Module, ...], operations: Operations, x: object) -> object:

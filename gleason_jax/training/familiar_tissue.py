@@ -1,0 +1,51 @@
+"""Giving a model its reference of familiar tissue, from the images that it was trained on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from gleason_jax.grading.familiarity import fit_familiarity
+from gleason_jax.inference.engine import Engine
+from gleason_jax.inference.plan import Chunk
+from gleason_jax.models.model import Model
+from gleason_jax.training.data.cases import case_numbers
+from gleason_jax.training.data.cell_store import StoredImage
+from gleason_jax.training.held_out import scoring_engine
+
+_SAMPLE_CELLS = 32_768
+# Cells are sampled in squares of this side, so that most keep their neighbors.
+_SQUARE_CELLS = 8
+_BATCH_CELLS = 256
+
+
+def with_familiarity(model: Model, images: Sequence[StoredImage]) -> Model:
+    """The model with a reference fitted on its training images, or with none if they hold too few cells or cases."""
+    engine = scoring_engine(replace(model, members=model.members[:1]), "tissue")
+    share = _SAMPLE_CELLS / max(1, sum(np.count_nonzero(image.is_tissue) for image in images))
+    generator = np.random.default_rng(0)
+    samples = [_sample(image, share, generator) for image in images]
+    cases = np.repeat(case_numbers(images), list(map(len, samples)))
+    if not len(cases):
+        return replace(model, familiarity=None)
+    return replace(model, familiarity=fit_familiarity(_textures(engine, images, samples), cases))
+
+
+def _sample(image: StoredImage, share: float, generator: np.random.Generator) -> np.ndarray:
+    """The numbers of about `share` of the image's tissue cells, square by square."""
+    tissue = np.flatnonzero(image.is_tissue)
+    found, squares = np.unique(image.cells[tissue] // _SQUARE_CELLS, axis=0, return_inverse=True)
+    order = np.argsort(squares, kind="stable")
+    return tissue[order][(generator.random(len(found)) < share)[squares[order]]]
+
+
+def _textures(engine: Engine, images: Sequence[StoredImage], samples: Sequence[np.ndarray]) -> np.ndarray:
+    """`[cells, channels]` for all samples in their order. Small images share a batch, and large ones take several."""
+    owners, numbers = np.repeat(np.arange(len(images)), list(map(len, samples))), np.concatenate(samples)
+    textures = []
+    for start in range(0, len(numbers), _BATCH_CELLS):
+        batch = slice(start, start + _BATCH_CELLS)
+        parts = [(images[owner], numbers[batch][owners[batch] == owner]) for owner in np.unique(owners[batch])]
+        chunks = [Chunk(image.cells[some], len(some)) for image, some in parts]
+        textures += [part.textures for part in engine.outputs(chunks, [image.pixels[some] for image, some in parts])]
+    return np.concatenate(textures)
