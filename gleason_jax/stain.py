@@ -1,7 +1,7 @@
-"""Stain normalization: estimated once a slide, applied to each pixel, the same in training and grading.
+"""White balance and stain normalization: estimated once a slide, the same in training and grading.
 
-Each color's optical density is scaled so that the tissue's mean matches a target. Glass becomes
-white, and there are no stain vectors to estimate, so no slide can make the estimate degenerate.
+Glass becomes white. If a model has a stain target, each color's optical density is also scaled so that the tissue's
+mean matches it. There are no stain vectors to estimate, so no slide can make the estimate degenerate.
 """
 
 import numpy as np
@@ -27,13 +27,22 @@ def mean_density(tissue_pixels: np.ndarray, glass: np.ndarray) -> Density:
 def normalization_table(mean: Density, glass: np.ndarray, target: Density) -> np.ndarray:
     """uint8 `[3, 256]`: the new value for each old one."""
     gain = np.clip(np.divide(target, np.maximum(mean, 1e-6)), 1 / _MAX_GAIN, _MAX_GAIN)
-    return np.round(255 * np.exp(-_densities(glass) * gain[:, None])).astype(np.uint8)
+    return _table(glass, gain)
+
+
+def balancing_table(glass: np.ndarray) -> np.ndarray | None:
+    """The table that only makes glass white, as a scanner's white balance would. `None` if it is white already."""
+    return _table(glass, np.ones(3)) if glass.min() < 255 else None
 
 
 def stain_traits(density: Density) -> np.ndarray:
     """Logarithms of a stain's strength, and of red's and blue's density relative to green's."""
     red, green, blue = np.log(np.maximum(density, 1e-3))
     return np.array([green, red - green, blue - green])
+
+
+def _table(glass: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    return np.round(255 * np.exp(-_densities(glass) * gain[:, None])).astype(np.uint8)
 
 
 def _densities(glass: np.ndarray) -> np.ndarray:

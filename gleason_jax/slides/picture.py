@@ -5,8 +5,9 @@ import io
 import numpy as np
 from PIL import Image
 
+from gleason_jax.slides.overview import OVERVIEW_CELL_PX
 from gleason_jax.slides.tiles import GLASS
-from gleason_jax.slides.tissue import OVERVIEW_CELL_PX, Tissue
+from gleason_jax.slides.tissue import Tissue
 
 _LARGEST_SIDE_PX = 4096
 

@@ -27,8 +27,10 @@ from gleason_jax.training.data.lookalikes import describe_tissue
 from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.vocabulary import CELL_UM
 
-# Part of every stored file's name, so a new version reads the slides anew.
-FORMAT_VERSION = 1
+# Each version has its own subfolder, so a new one reads the slides anew.
+FORMAT_VERSION = 2
+# Part of the files' names, by which an unfinished run knows its images. A change would keep it from resuming.
+_NAMING_VERSION = 1
 MAX_PATCH_UM = 2500
 
 _CELLS_AT_ONCE = 2048
@@ -100,10 +102,9 @@ class CellStore:
         mask = source.mask and hashlib.sha256(source.mask.read_bytes()).hexdigest()
         labelling = source.label, source.squares, outlines, mask, source.mask_scheme, source.only_pattern
         reading = image, source.mpp, self.mpp, self.stain_target, self.options.mpp, sorted(self.options.labels.items())
-        key = hashlib.sha256(repr((FORMAT_VERSION, labelling, source.grade_group == 0, reading)).encode()).hexdigest()[
-            :24
-        ]
-        pixels_path, facts_path = self.folder / f"{key}.npy", self.folder / f"{key}.npz"
+        key = hashlib.sha256(repr((_NAMING_VERSION, labelling, source.grade_group == 0, reading)).encode()).hexdigest()
+        pixels_path = self.folder / str(FORMAT_VERSION) / f"{key[:24]}.npy"
+        facts_path = pixels_path.with_suffix(".npz")
         if not facts_path.exists():
             try:
                 with open_slide(source.image, self.options.mpp, source.mpp) as slide, replacing(pixels_path) as scratch:
@@ -118,8 +119,8 @@ class CellStore:
 
     def _store_slide(self, source: Source, slide: Slide, path: Path) -> dict[str, np.ndarray]:
         tissue, cell_px = find_tissue(slide), round(CELL_UM / self.mpp)
-        if tissue.is_other_stain:
-            raise SlideError("Its colors are not those of H&E.")
+        if tissue.is_other_stain and not source.stain:
+            raise SlideError("Its colors are not those of H&E. If it is H&E, say so in the table's stain column.")
         cells = tissue.thumbnail_cells
         pixels = np.lib.format.open_memmap(path, "w+", np.uint8, (len(cells), cell_px, cell_px, 3))
         for start in range(0, len(cells), _CELLS_AT_ONCE):

@@ -1,0 +1,80 @@
+"""What the colors of an overview say, once its glass is known.
+
+Both dyes of H&E absorb green most, so its hues run from violet to pink. That leaves out glass, shadows, dust and
+black, blue or green ink, however dark they are.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gleason_jax.slides.overview import BLOCKS_A_SIDE, Overview, as_block_map, block_counts
+from gleason_jax.slides.tiles import GLASS
+
+# In levels that are absorbed.
+_MIN_TINT, _MIN_MARK = 7, 25
+# A pixel counts as tissue if it is at least a seventh as dark as the darkest in its cell.
+_FAINTEST = 7
+_VARIATION_WEIGHT = 5
+
+
+@dataclass(frozen=True)
+class Colors:
+    # Block maps that count pixels: in H&E's hues, in immunohistochemistry's, and those that anything colors.
+    he: np.ndarray
+    immunostain: np.ndarray
+    marked: np.ndarray
+    # `[3, rows, columns]`: each cell's mean optical density of red, green and blue.
+    density: np.ndarray
+    # `[rows, columns]`: how far a cell's pixels are from being more and less of one dye, as the sine of an angle.
+    hue_spread: np.ndarray
+
+
+def measure_colors(overview: Overview, glass: np.ndarray) -> Colors:
+    counts = np.zeros((3, *overview.grid, BLOCKS_A_SIDE, BLOCKS_A_SIDE), np.uint8)
+    density, hue_spread = np.zeros((3, *overview.grid), np.float32), np.zeros(overview.grid, np.float32)
+    gain = (GLASS / np.maximum(glass, 1)).astype(np.float32)[:, None, None]
+    # Most cells are bare glass, and their darkest values are a cheap way to see it.
+    for places, pixels in overview.batches((overview.darkest * gain).min(0) < GLASS - _MIN_TINT):
+        balanced = np.minimum(pixels * gain[..., None], GLASS)
+        red, green, blue = absorbed = GLASS - balanced.astype(np.int16)
+        # JPEG spreads the tissue's tint onto the glass beside it, but not its darkness.
+        darkness = 3 * red + 6 * green + blue
+        is_he = _is_he(red, green, blue) & (darkness > darkness.max((0, 1)) // _FAINTEST)
+        kinds = is_he, _is_immunostain(red, green, blue), is_he | (absorbed.max(0) >= _MIN_MARK)
+        counts[:, *places] = [block_counts(kind) for kind in kinds]
+        density[:, *places], hue_spread[places] = _density_and_spread(balanced[:, ::2, ::2])
+    he, immunostain, marked = map(as_block_map, counts)
+    return Colors(he, immunostain, marked, density, hue_spread)
+
+
+def _is_he(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    """Takes how much of each color is absorbed. True from violet to pink."""
+    over_red, over_blue = green - red, green - blue
+    is_tinted = over_red + over_blue >= 2 * _MIN_TINT
+    return is_tinted & (8 * over_red > over_blue) & (6 * over_blue > over_red) & (green < 235)
+
+
+def _is_immunostain(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    """True for DAB's brown, and for the gray-blue of hematoxylin alone, which is duller than ink."""
+    bluer = red - blue
+    is_brown = (blue - green > 4) & (green - red > 4) & (bluer < -20) & (red > 20)
+    is_counterstain = (bluer > 2 * _MIN_TINT) & (bluer < 70) & (abs(red - green) < bluer >> 1)
+    return is_brown | (is_counterstain & (blue < 130))
+
+
+def _density_and_spread(balanced: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Takes `[3, height, width, n]`."""
+    light = balanced.reshape(3, -1, balanced.shape[-1])
+    densities = np.log((GLASS + 1) / (light + 1))
+    # Ink is thicker and thinner, which scales its density, or covers more and less, which scales what it absorbs.
+    return densities.mean(1), np.minimum(_spread(densities), _spread(GLASS - light))
+
+
+def _spread(colors: np.ndarray) -> np.ndarray:
+    mean = colors.mean(1, keepdims=True)
+    dye = mean / np.sqrt(np.square(mean).sum(0) + 1e-12)
+    beside_dye = colors - dye * (colors * dye).sum(0)
+    # Dense ink would drown the hues of tissue under it, so they are also held against how much the cell varies.
+    size = np.minimum(np.square(colors).sum((0, 1)), _VARIATION_WEIGHT**2 * np.square(colors - mean).sum((0, 1)))
+    return np.sqrt(np.square(beside_dye).sum((0, 1)) / (size + 1e-12))
