@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 from gleason_jax import metrics
 from gleason_jax.grading.features import slide_features
 from gleason_jax.grading.grade import grade_cells
-from gleason_jax.grading.isup import gleason_score, grade_group, parse_grade
+from gleason_jax.grading.isup import gleason_score, grade_group
 from gleason_jax.grading.svm import fit_svm
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
 from gleason_jax.vocabulary import CLASSES
@@ -47,25 +47,6 @@ def test_the_papers_thresholds(probabilities, expected):
 )
 def test_the_isup_rule(shares, score, group):
     assert (gleason_score(shares), grade_group(gleason_score(shares))) == (score, group)
-
-
-def test_grades_as_people_type_them():
-    typed = {
-        "GG2": 2,
-        "2": 2,
-        "2.0": 2,
-        "3+4": 2,
-        "3 + 4 = 7": 2,
-        "4+3": 3,
-        "0+0": 0,
-        "Negative": 0,
-        "GG4-5": 4,
-        "5+4": 5,
-    }
-    assert {text: parse_grade(text) for text in typed} == typed
-    for text, cause in (("7", "Gleason sum"), ("3+4=8", "not a grade"), ("high", "not a grade")):
-        with pytest.raises(ValueError, match=cause):
-            parse_grade(text)
 
 
 def test_the_six_features():

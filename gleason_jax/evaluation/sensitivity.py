@@ -10,35 +10,32 @@ import numpy as np
 from gleason_jax.errors import UsageError
 from gleason_jax.evaluation.agreement import agreement
 from gleason_jax.evaluation.study import Study, StudySlide
-from gleason_jax.grading.grade import likeliest_grades
+from gleason_jax.grading.grade import grade_heatmap
 from gleason_jax.grading.heatmap import Heatmap
+from gleason_jax.grading.isup import grade_index
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.metrics import share
 from gleason_jax.models.model import Model
 from gleason_jax.training.second_stage import MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
 
 _GRID = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
-_SLIDES_AT_ONCE = 256
 
 
 def heatmap_path(slide: StudySlide) -> Path:
     return slide.row.table.parent / slide.row["heatmap"]
 
 
-def _cells(slide: StudySlide) -> np.ndarray:
+def _heatmap(slide: StudySlide) -> Heatmap:
     try:
-        return Heatmap.load(heatmap_path(slide)).cell_probabilities
+        return Heatmap.load(heatmap_path(slide))
     except (OSError, ValueError) as error:
         raise UsageError(f"The heatmap of {slide.name} cannot be read: {error}") from error
 
 
 def _grades(slides: Sequence[StudySlide], stages: Sequence[tuple[Thresholds, Any]]) -> np.ndarray:
-    """`[stages, slides]`. Only a few heatmaps are held at a time."""
-    parts = []
-    for start in range(0, len(slides), _SLIDES_AT_ONCE):
-        cells = list(map(_cells, slides[start : start + _SLIDES_AT_ONCE]))
-        parts.append([likeliest_grades(cells, thresholds, svm) for thresholds, svm in stages])
-    return np.concatenate(parts, axis=1)
+    """`[stages, slides]` of places in `GRADES`. Only one heatmap is held at a time."""
+    groups = [[grade_heatmap(heatmap, *stage).grade_group for stage in stages] for heatmap in map(_heatmap, slides)]
+    return np.vectorize(grade_index)(groups).T
 
 
 def threshold_sensitivity(study: Study, model: Model) -> dict[str, Any]:
@@ -60,9 +57,9 @@ def refit_without_each_reader(study: Study, development: Study) -> dict[str, Any
     """The thresholds and SVM are fitted to the development slides' reads, and judged on the study's slides."""
     _check_apart(study, development)
     reads = [
-        (reader, GradedCells(cells, read.grade, slide.case))
+        (reader, replace(cells, grade_group=read.grade))
         for slide in development.read_slides
-        for cells in [_cells(slide)]
+        for cells in [GradedCells.of_heatmap(_heatmap(slide), 0, slide.case)]
         for reader, read in slide.panel.items()
     ]
     if not (readers := sorted({reader for reader, _ in reads} - {""})):

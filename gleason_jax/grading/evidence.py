@@ -13,7 +13,8 @@ from scipy import ndimage
 
 from gleason_jax.grading.features import features_at_shares
 from gleason_jax.grading.svm import Svm
-from gleason_jax.vocabulary import GP3, GP4, GP5, NON_TUMOR
+from gleason_jax.grading.thresholds import Thresholds, cell_classes
+from gleason_jax.vocabulary import GP4, GP5, NON_TUMOR
 
 # Plenty is this many cells that touch, or two cells and this share (of the tissue; for a pattern, of the tumor).
 PLENTY_CELLS = 8
@@ -60,8 +61,19 @@ def weigh_evidence(probabilities: np.ndarray, classes: np.ndarray, positions: np
     return Evidence(*np.max(found, axis=0).tolist())
 
 
+def suspicious_cells(probabilities: np.ndarray, thresholds: Thresholds, positions: np.ndarray) -> np.ndarray:
+    """Which cells are called tumor, or are as likely tumor as not and touch another such cell."""
+    is_tumor = cell_classes(probabilities, thresholds) != NON_TUMOR
+    suspicious = is_tumor | (probabilities[:, NON_TUMOR] <= 0.5)
+    groups = touching_groups(positions[suspicious])
+    suspicious[suspicious] = np.bincount(groups)[groups] > 1
+    return is_tumor | suspicious
+
+
 def touching_groups(positions: np.ndarray) -> np.ndarray:
-    """A number for each (row, column), shared by the cells that touch, at a corner too."""
+    """A number from 1 for each (row, column), shared by the cells that touch, at a corner too."""
+    if not len(positions):
+        return np.zeros(0, int)
     places = tuple((positions - positions.min(0)).T)
     grid = np.zeros(np.ptp(positions, axis=0) + 1, bool)
     grid[places] = True
@@ -71,8 +83,11 @@ def touching_groups(positions: np.ndarray) -> np.ndarray:
 def _amounts(classes: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Of tumor, of GP4 or GP5, and of GP5."""
     tumor_cells = np.count_nonzero(classes)
-    wholes = {GP3: len(classes), GP4: tumor_cells, GP5: tumor_cells}
-    return np.array([_amount(positions[classes >= lowest], whole) for lowest, whole in wholes.items()])
+    tumor = _amount(positions[classes != NON_TUMOR], len(classes))
+    # A few cells are a large share of a crumb of tissue.
+    if tumor_cells < PLENTY_CELLS:
+        tumor = min(tumor, _Amount.DOUBTFUL)
+    return np.array([tumor, *(_amount(positions[classes >= pattern], tumor_cells) for pattern in (GP4, GP5))])
 
 
 def _amount(positions: np.ndarray, whole: int) -> _Amount:

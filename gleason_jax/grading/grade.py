@@ -1,17 +1,17 @@
 """The whole second stage: from cell probabilities to one score, with the grade and shares that belong to it."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gleason_jax.grading import isup
-from gleason_jax.grading.evidence import Evidence, weigh_evidence
+from gleason_jax.grading.evidence import Evidence, suspicious_cells, weigh_evidence
 from gleason_jax.grading.features import pattern_shares, slide_features
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.svm import Svm
-from gleason_jax.grading.thresholds import Thresholds, cell_classes, suspicious_cells
+from gleason_jax.grading.thresholds import Thresholds, cell_classes
 from gleason_jax.vocabulary import GP3, GRADES, NON_TUMOR
 
 # Where the SVM favors another grade, the decided one leads it by this factor only, which reads as a close call.
@@ -79,7 +79,12 @@ def grade_cells(
     if svm is None:
         return grading
     (by_grade,) = svm.probabilities(slide_features(probabilities, classes)[None])
-    by_grade *= np.isin(GRADES, _open_grades(grading, evidence, probabilities, thresholds))
+    if grading.is_tumor:
+        shown = np.minimum(classes, evidence.possible)
+    else:
+        suspicious = probabilities[suspicious_cells(probabilities, thresholds, positions)]
+        shown = cell_classes(suspicious, replace(thresholds, non_tumor=1))
+    by_grade *= np.isin(GRADES, _open_grades(grading, evidence, shown))
     return replace(grading, probabilities=_led_by(grading.grade, by_grade))
 
 
@@ -102,11 +107,6 @@ def highest_grading(gradings: Iterable[Grading]) -> Grading:
     return max(gradings, key=lambda grading: (grading.grade_group, sum(grading._score or ()), grading.gleason_score))
 
 
-def likeliest_grades(slides: Sequence[np.ndarray], thresholds: Thresholds, svm: Svm | None) -> np.ndarray:
-    """Only the grade of `grade_cells`, for many slides, as indices into `GRADES`."""
-    return np.array([GRADES.index(grade_cells(cells, thresholds, svm).grade) for cells in slides])
-
-
 def _counted(classes: np.ndarray) -> Grading:
     return _by_rule(float(np.mean(classes != NON_TUMOR)), pattern_shares(classes))
 
@@ -120,15 +120,10 @@ def _by_rule(tumor_share: float, shares: np.ndarray) -> Grading:
     return Grading(grade, {}, 100 * tumor_share, gp3_pct, gp4_pct, gp5_pct, grade, _score_text(score))
 
 
-def _open_grades(grading: Grading, evidence: Evidence, probabilities: np.ndarray, thresholds: Thresholds) -> list[str]:
-    """The grades that may have a probability: those near the decided one which the heatmap's patterns can form."""
-    if grading.is_tumor:
-        classes = np.minimum(cell_classes(probabilities, thresholds), evidence.possible)
-        index = GRADES.index(grading.grade)
-        near = GRADES[index - 1 : index + 2]
-    else:
-        suspicious = probabilities[suspicious_cells(probabilities, thresholds)]
-        classes, near = cell_classes(suspicious, replace(thresholds, non_tumor=1)), GRADES
+def _open_grades(grading: Grading, evidence: Evidence, classes: np.ndarray) -> list[str]:
+    """The grades that may have a probability: those next to the decided one which these cells' patterns can form."""
+    index = GRADES.index(grading.grade)
+    near = GRADES[index - 1 : index + 2] if grading.is_tumor else GRADES
     patterns = (np.unique(classes[classes != NON_TUMOR]) - GP3 + 3).tolist()
     formed = {_grade_of((first, second)) for first, second in itertools.product(patterns, repeat=2)}
     doubted = [GRADES[0]] if evidence.certain == NON_TUMOR else []

@@ -31,8 +31,3 @@ def cell_classes(probabilities: np.ndarray, thresholds: Thresholds) -> np.ndarra
     mild, severe = np.take_along_axis(probabilities, np.stack([milder, severer], axis=1), axis=1).T
     patterns = np.where(severe > needed * (mild + severe), severer, milder)
     return np.where(probabilities[:, NON_TUMOR] > thresholds.non_tumor, NON_TUMOR, patterns)
-
-
-def suspicious_cells(probabilities: np.ndarray, thresholds: Thresholds) -> np.ndarray:
-    """Which cells are called tumor, or are at least as likely tumor as not."""
-    return probabilities[:, NON_TUMOR] <= max(thresholds.non_tumor, 0.5)

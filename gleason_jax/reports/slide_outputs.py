@@ -23,7 +23,7 @@ def apply_second_stage(model: Model, result: SlideResult, heatmap: Heatmap, pict
         notice=model.settings.notice,
         grading=grading,
         pieces=grade_pieces(heatmap, thresholds, model.svm),
-        flags=quality_flags(grading, result.tissue_mm2 or 0, result.quality, model.settings),
+        flags=quality_flags(grading, heatmap, result.quality, model.settings),
     )
     caption = f"{ascii(Path(result.slide).name)[1:-1][-50:]}, model {model.label}"
     overlay = draw_overlay(picture, heatmap.mask, cell_classes(probabilities, thresholds), grading, caption)

@@ -4,18 +4,21 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gleason_jax.grading.evidence import suspicious_cells, touching_groups
 from gleason_jax.grading.grade import Grading
+from gleason_jax.grading.heatmap import Heatmap
+from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.models.model import ModelSettings
 from gleason_jax.runs.results import Quality
 from gleason_jax.stain import TYPICAL_HE, stain_traits
-from gleason_jax.vocabulary import GRADES
+from gleason_jax.vocabulary import CELL_MM2, CELL_UM, NON_TUMOR
 
 LITTLE_TISSUE_MM2 = 1.0
 SMALL_FOCUS_MM2 = 0.2
 BLURRED_SHARE = 0.25
-DISPUTED_SHARE = 0.35
 CLOSE_PROBABILITIES = 0.15
 
+_NAMED_PLACES = 3
 # For each of `stain_traits`: its words when low and when high, how far it may lie outside the training
 # slides' range, and how far from a typical stain if that range is unknown.
 _TRAIT_WORDS = (("paler", "darker"), ("pinker", "bluer"), ("more violet", "redder"))
@@ -23,14 +26,40 @@ _TRAIT_MARGINS = np.array([0.25, 0.12, 0.08])
 _TRAIT_SPREADS = np.array([0.6, 0.4, 0.25])
 
 
-def quality_flags(grading: Grading, tissue_mm2: float, quality: Quality | None, model: ModelSettings) -> dict[str, str]:
-    return dict([*_tissue_flags(grading, tissue_mm2), *(_image_flags(quality, model) if quality else ())])
+def quality_flags(grading: Grading, heatmap: Heatmap, quality: Quality | None, model: ModelSettings) -> dict[str, str]:
+    """Each flag that a graded slide raises, with its reason, the gravest first."""
+    return dict(
+        [
+            *(() if grading.is_tumor else _missed_tumor_flags(heatmap, model.thresholds)),
+            *(_image_flags(quality, model) if quality else ()),
+            *_grade_flags(grading, float(heatmap.cell_tissue_shares.sum()) * CELL_MM2),
+        ]
+    )
 
 
-def _tissue_flags(grading: Grading, tissue_mm2: float) -> Iterator[tuple[str, str]]:
+def _missed_tumor_flags(heatmap: Heatmap, thresholds: Thresholds) -> Iterator[tuple[str, str]]:
+    probabilities, positions = heatmap.cell_probabilities, heatmap.cell_positions
+    suspicious = suspicious_cells(probabilities, thresholds, positions)
+    if not (count := np.count_nonzero(suspicious)):
+        return
+    positions = positions[suspicious][probabilities[suspicious, NON_TUMOR].argsort(kind="stable")]
+    # The most tumor-like cell of each group, the most tumor-like group first.
+    foci = positions[np.sort(np.unique(touching_groups(positions), return_index=True)[1])]
+    centers = (foci[:_NAMED_PLACES, ::-1] + 0.5) * heatmap.pitch_px + heatmap.origin_px
+    places = "; ".join(f"x {x:.0f}, y {y:.0f}" for x, y in centers)
+    more = f", and {len(foci) - _NAMED_PLACES} more" if len(foci) > _NAMED_PLACES else ""
+    cells = "1 cell looks" if count == 1 else f"{count} cells look"
+    yield (
+        "suspicious_cells",
+        f"Called non-tumor, but {cells} like tumor (a cell is a {CELL_UM} µm square). "
+        f"Look at {places} (level-0 pixels){more}.",
+    )
+
+
+def _grade_flags(grading: Grading, tissue_mm2: float) -> Iterator[tuple[str, str]]:
     if tissue_mm2 < LITTLE_TISSUE_MM2:
         yield "little_tissue", f"There is only {tissue_mm2:.2f} mm² of tissue."
-    if grading.grade != GRADES[0] and (tumor_mm2 := tissue_mm2 * grading.tumor_pct / 100) < SMALL_FOCUS_MM2:
+    if grading.is_tumor and (tumor_mm2 := tissue_mm2 * grading.tumor_pct / 100) < SMALL_FOCUS_MM2:
         yield "small_focus", f"The grade rests on {tumor_mm2:.2f} mm² of tumor."
     if grading.probabilities:
         (first, p), (second, q), *_ = sorted(grading.probabilities.items(), key=lambda item: -item[1])
@@ -39,8 +68,6 @@ def _tissue_flags(grading: Grading, tissue_mm2: float) -> Iterator[tuple[str, st
 
 
 def _image_flags(quality: Quality, model: ModelSettings) -> Iterator[tuple[str, str]]:
-    if quality.disputed_share > DISPUTED_SHARE:
-        yield "networks_disagree", f"The ensemble's networks disagree on {quality.disputed_share:.0%} of the cells."
     if quality.blurred_share > BLURRED_SHARE:
         yield "blur", f"{quality.blurred_share:.0%} of the cells look out of focus."
     if known := model.provenance.get("stain_range"):

@@ -16,7 +16,7 @@ from gleason_jax.vocabulary import CLASSES, GP3, GP4, GP5, NON_TUMOR
 
 # Small ones stand for the pieces of tissue that are graded alone.
 _CELLS = (20, 1200)
-_SMALLEST_FOCUS_CELLS = 4
+_SMALLEST_FOCUS_CELLS = 5
 _MIN_POOL_CELLS = 30
 # How often each pair of first and second patterns is drawn; `None` is a benign slide.
 _SCORES = {
@@ -67,7 +67,8 @@ def _composite(
     counts = np.zeros(len(CLASSES), int)
     if score:
         tumor = max(_SMALLEST_FOCUS_CELLS, round(total * min(1, 1.15 * generator.random() ** 2)))
-        second = max(1, int(tumor * generator.uniform(0.05, 0.49)))
+        # One cell would be a stray.
+        second = max(2, int(tumor * generator.uniform(0.05, 0.49)))
         np.add.at(counts, list(score), [tumor - second, second])
     counts[NON_TUMOR] = total - counts.sum()
     drawn = {label: _draw_cells(generator, pools[label], count) for label, count in enumerate(counts) if count}

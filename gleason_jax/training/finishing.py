@@ -14,6 +14,7 @@ from gleason_jax.training.composites import make_composites
 from gleason_jax.training.data.cases import case_numbers
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.held_out import HeldOut, cell_scores, compare_contexts, hold_out, sample_windows
+from gleason_jax.training.lineage import calibrated_on
 from gleason_jax.training.second_stage import FOLDS, GradedCells, fit_second_stage, scarce_grades
 from gleason_jax.training.workspace import OnProgress
 
@@ -46,20 +47,23 @@ def finish_model(
             one for fold, (networks, images) in enumerate(folds) for one in hold_out(networks, context, images, fold)
         ]
     on_progress("Second stage", 0, 1)
+    model = with_second_stage(model.with_settings(context=context), held_out, composites, seed)
+    on_progress("Second stage", 1, 1)
+    return model.with_provenance({"held_out_cells": score_cells(held_out), "contexts": comparison})
+
+
+def with_second_stage(model: Model, held_out: Sequence[HeldOut], composites: int | None, seed: int) -> Model:
+    """Fits thresholds and SVM to held-out slides and to composites, which by default only fill in for scarce grades."""
     cases = list(map(str, case_numbers([one.image for one in held_out])))
     slides = _graded_slides(held_out, cases)
     if composites is None:
         composites = DEFAULT_COMPOSITES if scarce_grades(slides, FOLDS) else 0
     made = make_composites(held_out, cases, composites, seed)
     stage = fit_second_stage(slides + made)
-    on_progress("Second stage", 1, 1)
-    figures = {
-        "held_out_cells": score_cells(held_out),
-        "contexts": comparison,
-        "second_stage": {**stage.report, "real_slides": len(slides), "composites": len(made)},
-    }
+    report = {**stage.report, "real_slides": len(slides), "composites": len(made)}
+    model = calibrated_on(model, [one.image.fingerprint for one in held_out])
     return replace(
-        model.with_settings(context=context, thresholds=stage.thresholds).with_provenance(figures), svm=stage.svm
+        model.with_settings(thresholds=stage.thresholds).with_provenance({"second_stage": report}), svm=stage.svm
     )
 
 
@@ -90,7 +94,7 @@ def _scorable(held_out: Sequence[HeldOut]) -> Sequence[HeldOut]:
 
 def _graded_slides(held_out: Sequence[HeldOut], cases: Sequence[str]) -> list[GradedCells]:
     return [
-        GradedCells(one.probabilities, source.grade_group, case, source.pattern_shares)
+        GradedCells(one.probabilities, source.grade_group, case, source.pattern_shares, positions=one.positions)
         for one, case in zip(held_out, cases, strict=True)
         if (source := one.image.source).grade_group is not None and not source.is_patch
     ]

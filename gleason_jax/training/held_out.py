@@ -31,6 +31,10 @@ class HeldOut:
     def labels(self) -> np.ndarray:
         return self.image.cell_labels[self.image.is_tissue]
 
+    @property
+    def positions(self) -> np.ndarray:
+        return self.image.cells[self.image.is_tissue]
+
 
 def scoring_engine(model: Model, context: Context) -> Engine:
     device = jax.local_devices()[0]

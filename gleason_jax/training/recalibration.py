@@ -8,8 +8,6 @@ import numpy as np
 
 from gleason_jax.errors import UsageError
 from gleason_jax.files import fingerprint
-from gleason_jax.grading.grade import grade_cells
-from gleason_jax.grading.isup import grade_index
 from gleason_jax.inference.engine import Engine
 from gleason_jax.metrics import share
 from gleason_jax.models.folder import save_model
@@ -19,9 +17,9 @@ from gleason_jax.runs.pipeline import map_slides
 from gleason_jax.tables import name_key
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions, Source
+from gleason_jax.training.lineage import calibrated_on, derived_notice
 from gleason_jax.training.second_stage import FOLDS, MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
 from gleason_jax.training.workspace import Workspace
-from gleason_jax.vocabulary import GRADES
 
 
 def recalibrate(
@@ -43,23 +41,19 @@ def recalibrate(
             f"The networks were trained on {len(known)} of these slides, such as {known[0]}. Leave those out."
         )
     requests = [SlideRequest(source.image, options.mpp, source.mpp) for source in sources]
-    slides, left_out = [], {}
+    slides, left_out, used = [], {}, []
     for source, mapped in zip(sources, map_slides(Engine(model), requests), strict=True):
-        if mapped.heatmap:
+        if heatmap := mapped.heatmap:
             slides.append(
-                GradedCells(
-                    mapped.heatmap.cell_probabilities, source.grade_group or 0, _case(source), source.pattern_shares
-                )
+                GradedCells.of_heatmap(heatmap, source.grade_group or 0, _case(source), source.pattern_shares)
             )
+            used.append(fingerprint(source.image))
         else:
             left_out[str(source.image)] = mapped.message
         workspace.on_progress("Heatmaps", len(slides) + len(left_out), len(sources))
     _check_enough(slides, f" {len(left_out)} could not be graded: {list(left_out.items())[:3]}")
     stage = fit_second_stage(slides)
-    before = [
-        grade_cells(s.probabilities, model.settings.thresholds, model.svm).grade == GRADES[grade_index(s.grade_group)]
-        for s in slides
-    ]
+    before = [slide.agrees(model.settings.thresholds, model.svm) for slide in slides]
     report = {
         **stage.report,
         "real_slides": len(slides),
@@ -67,7 +61,11 @@ def recalibrate(
         "agreement_before": round(share(np.array(before)), 4),
         "left_out": len(left_out),
     }
-    result = model.with_settings(name=workspace.out.resolve().name, thresholds=stage.thresholds)
+    result = calibrated_on(model, used).with_settings(
+        name=workspace.out.resolve().name,
+        thresholds=stage.thresholds,
+        notice=derived_notice(model.settings, f"Recalibrated on {len(slides)} slides"),
+    )
     result = replace(result.with_provenance({"second_stage": report, "parent": model.label}), svm=stage.svm)
     save_model(result, workspace.out)
     return result, left_out

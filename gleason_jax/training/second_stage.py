@@ -4,13 +4,16 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Self
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, cross_val_predict
 from sklearn.svm import SVC
 
 from gleason_jax.grading.features import pattern_shares, slide_features
-from gleason_jax.grading.isup import gleason_score, grade_group, grade_index
+from gleason_jax.grading.grade import Grading, grade_cells
+from gleason_jax.grading.heatmap import Heatmap
+from gleason_jax.grading.isup import grade_index
 from gleason_jax.grading.svm import PAPER_GAMMA, PAPER_PENALTY, Svm, fit_svm
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
 from gleason_jax.vocabulary import CLASSES, GRADES
@@ -20,6 +23,9 @@ MIN_SLIDES_A_GRADE = 5
 
 _THRESHOLD_GRID = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98)
 _SVM_GRID = [(PAPER_PENALTY, PAPER_GAMMA), *itertools.product((10.0, 100.0), (1.0, 4.0))]
+
+# For each fold, the numbers of the slides to fit on and of those held out.
+_Splits = Sequence[tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +38,23 @@ class GradedCells:
     pattern_shares: tuple[float, ...] | None = None
     # Of the whole tissue, non-tumor included. Only a composite's are known.
     class_shares: tuple[float, ...] | None = None
+    # Each cell's row and column. A composite's cells lie in one row.
+    positions: np.ndarray | None = None
+
+    @classmethod
+    def of_heatmap(
+        cls, heatmap: Heatmap, grade_group: int, case: str, pattern_shares: tuple[float, ...] | None = None
+    ) -> Self:
+        """A real slide's cells, each in its place."""
+        return cls(heatmap.cell_probabilities, grade_group, case, pattern_shares, positions=heatmap.cell_positions)
+
+    def grading(self, thresholds: Thresholds, svm: Svm | None) -> Grading:
+        """What this second stage makes of the slide."""
+        return grade_cells(self.probabilities, thresholds, svm, self.positions)
+
+    def agrees(self, thresholds: Thresholds, svm: Svm | None) -> bool:
+        """Whether this second stage gives the slide its reference grade."""
+        return grade_index(self.grading(thresholds, svm).grade_group) == grade_index(self.grade_group)
 
 
 @dataclass(frozen=True)
@@ -46,41 +69,58 @@ def scarce_grades(slides: Sequence[GradedCells], needed: int) -> list[str]:
     return [name for index, name in enumerate(GRADES) if counts[index] < needed]
 
 
+def split_by_case(cases: Sequence[str]) -> _Splits:
+    """Ten folds that keep each case whole, or none if there are fewer cases."""
+    if len(set(cases)) < FOLDS:
+        return []
+    return list(GroupKFold(FOLDS, shuffle=True, random_state=0).split(cases, groups=cases))
+
+
 def fit_second_stage(slides: Sequence[GradedCells]) -> SecondStage:
-    """An SVM can never give a grade that it has not seen, so it is fitted only if every grade is there."""
+    """Thresholds, and an SVM if every grade is there: it could give no probability to a grade that it has not seen."""
     grades = np.array([grade_index(slide.grade_group) for slide in slides], int)
     report: dict = {"slides": dict(zip(GRADES, np.bincount(grades, minlength=len(GRADES)).tolist(), strict=True))}
     cases = [slide.case for slide in slides]
-    splits = (
-        list(GroupKFold(FOLDS, shuffle=True, random_state=0).split(cases, groups=cases))
-        if len(set(cases)) >= FOLDS
-        else []
-    )
+    splits = split_by_case(cases)
     thresholds = _fit_thresholds(slides, splits) if splits else Thresholds()
     if scarce_grades(slides, MIN_SLIDES_A_GRADE):
         return SecondStage(thresholds, None, report)
     features = np.array([slide_features(s.probabilities, cell_classes(s.probabilities, thresholds)) for s in slides])
-    choice = 0
+    penalty, gamma = _choose_svm(features, grades, cases, splits) if splits else _SVM_GRID[0]
+
+    def fit(rows: np.ndarray) -> Svm | None:
+        # The sigmoids need two slides of each grade.
+        is_enough = np.bincount(grades[rows], minlength=len(GRADES)).min() > 1
+        return fit_svm(features[rows], grades[rows], penalty, gamma) if is_enough else None
+
     if splits:
-        errors = np.array(
-            [cross_val_predict(SVC(C=c, gamma=g), features, grades, cv=splits) != grades for c, g in _SVM_GRID]
-        )
-        choice = int(errors.mean(1).argmin())
-        choice = choice if _is_clear_gain(errors[0].astype(float) - errors[choice], cases) else 0
-        report["cross_validated_agreement"] = round(1 - errors[choice].mean(), 4)
-    penalty, gamma = _SVM_GRID[choice]
-    return SecondStage(
-        thresholds, fit_svm(features, grades, penalty, gamma), report | {"penalty": penalty, "gamma": gamma}
+        hits = []
+        for fitted, held in splits:
+            svm = fit(fitted)
+            hits += [slides[number].agrees(thresholds, svm) for number in held]
+        report["cross_validated_agreement"] = round(float(np.mean(hits)), 4)
+    return SecondStage(thresholds, fit(np.arange(len(slides))), report | {"penalty": penalty, "gamma": gamma})
+
+
+def _choose_svm(features: np.ndarray, grades: np.ndarray, cases: Sequence[str], splits: _Splits) -> tuple[float, float]:
+    """The penalty and gamma: the paper's, unless others are clearly better on held-out cases."""
+    errors = np.array(
+        [cross_val_predict(SVC(C=c, gamma=g), features, grades, cv=splits) != grades for c, g in _SVM_GRID]
     )
+    best = int(errors.mean(1).argmin())
+    return _SVM_GRID[best if _is_clear_gain(errors[0].astype(float) - errors[best], cases) else 0]
 
 
-def _fit_thresholds(slides: Sequence[GradedCells], splits: Sequence[tuple[np.ndarray, np.ndarray]]) -> Thresholds:
-    """One threshold at a time. It leaves the paper's value only if choosing it helps on held-out cases."""
+def _fit_thresholds(slides: Sequence[GradedCells], splits: _Splits) -> Thresholds:
+    """One threshold at a time. It takes the allowed value nearest the paper's, unless another helps held-out cases."""
     thresholds = Thresholds()
     for name in (field.name for field in fields(Thresholds)):
         paper = getattr(thresholds, name)
         # Sorted so that a tie goes to the value nearest the paper's.
         grid = sorted({paper, *_THRESHOLD_GRID}, key=lambda value: abs(value - paper))
+        if name == "non_tumor":
+            grid = _best_at_finding_tumor(slides, grid)
+        thresholds = replace(thresholds, **{name: grid[0]})
         errors = np.array([[_error(slide, replace(thresholds, **{name: value})) for slide in slides] for value in grid])
         gains = np.zeros(len(slides))
         for fitted, held in splits:
@@ -90,18 +130,32 @@ def _fit_thresholds(slides: Sequence[GradedCells], splits: Sequence[tuple[np.nda
     return thresholds
 
 
-def _error(slide: GradedCells, thresholds: Thresholds) -> float:
-    """In 0..1: how far off the shares are where they are known, else whether the ISUP rule misses the grade.
+def _best_at_finding_tumor(slides: Sequence[GradedCells], grid: list[float]) -> list[float]:
+    """The values of `non_tumor` that tell real tumor slides from real benign ones best, if there are enough of both.
 
-    The rule comes last because one false cell spoils a benign slide for it, which favors calling too little tumor.
+    Outlines take in benign tissue too, so matching their area alone would call benign slides tumor.
     """
+    real = [slide for slide in slides if not slide.class_shares]
+    kinds = [slide for slide in real if slide.grade_group], [slide for slide in real if not slide.grade_group]
+    if min(map(len, kinds)) < MIN_SLIDES_A_GRADE:
+        return grid
+
+    def called_tumor(kind: list[GradedCells], value: float) -> float:
+        return float(np.mean([slide.grading(Thresholds(non_tumor=value), None).is_tumor for slide in kind]))
+
+    merits = np.array([called_tumor(kinds[0], value) - called_tumor(kinds[1], value) for value in grid])
+    return list(itertools.compress(grid, np.isclose(merits, merits.max())))
+
+
+def _error(slide: GradedCells, thresholds: Thresholds) -> float:
+    """In 0..1: how far off the shares are where they are known, else whether the ISUP rule misses the grade."""
     classes = cell_classes(slide.probabilities, thresholds)
     if slide.class_shares:
         return float(np.abs(np.bincount(classes, minlength=len(CLASSES)) / len(classes) - slide.class_shares).sum() / 2)
     shares = pattern_shares(classes)
     if slide.pattern_shares:
         return float(np.abs(shares - slide.pattern_shares).sum() / 2) if shares.any() else 1.0
-    return float(grade_index(grade_group(gleason_score(shares))) != grade_index(slide.grade_group))
+    return float(not slide.agrees(thresholds, None))
 
 
 def _is_clear_gain(gains: np.ndarray, cases: Sequence[str]) -> bool:
