@@ -2,7 +2,6 @@
 
 import logging
 import signal
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
+from gleason_jax.cli.signals import Stopped, stopping_on
 from gleason_jax.errors import RunError, UsageError
 
 # Without markup, a file named "[red]" stays text.
@@ -59,10 +59,12 @@ def task_progress() -> Iterator[Callable[[str, float, int], None]]:
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
+    """Turns the errors that are meant for users into a message and an exit status, and lets Ctrl-C stop cleanly."""
     # What tifffile logs about a damaged file reaches the user as that slide's message.
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     try:
-        yield
+        with stopping_on(signal.SIGINT):
+            yield
     except (UsageError, RunError, OSError) as error:
         err.print(f"Error: {printable(str(error))}", style="red")
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error
@@ -71,20 +73,9 @@ def reporting_errors() -> Iterator[None]:
 @contextmanager
 def stoppable() -> Iterator[None]:
     """A scheduler's SIGTERM ends a run as Ctrl-C does: through its clean-up."""
-    received = signal.SIGINT
-
-    def stop(*_: object) -> None:
-        nonlocal received
-        received = signal.SIGTERM
-        raise KeyboardInterrupt
-
-    is_main = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, stop) if is_main else None
     try:
-        yield
-    except KeyboardInterrupt:
+        with stopping_on(signal.SIGTERM):
+            yield
+    except Stopped as stop:
         err.print("Stopped. The finished slides are kept; give the same command again to go on.", style="yellow")
-        raise typer.Exit(128 + received) from None
-    finally:
-        if is_main:
-            signal.signal(signal.SIGTERM, before)
+        raise typer.Exit(128 + stop.signal_number) from None
