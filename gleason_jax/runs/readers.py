@@ -12,8 +12,8 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import IO, Any, TypeVar
 
 from gleason_jax.errors import SlideError
 
@@ -21,6 +21,9 @@ Result = TypeVar("Result")
 
 DEFAULT_TIMEOUT = 120.0
 _START_SECONDS = 120.0
+_WIDE_PIPE_BYTES = 1 << 20
+# Linux lets a user's pipes hold 64 MiB in all, and past that shrinks every new one, of any program.
+_wide_pipes = threading.Semaphore(32)
 
 
 class _Reader:
@@ -31,7 +34,6 @@ class _Reader:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
-            pipesize=1 << 20,
             # Ctrl-C is for the run to handle. A reader ends when its input closes.
             start_new_session=True,
         )
@@ -41,7 +43,7 @@ class _Reader:
 
     def _listen(self) -> None:
         assert self.process.stdin and self.process.stdout
-        with contextlib.suppress(Exception), self.process.stdin, self.process.stdout:
+        with contextlib.suppress(Exception), self.process.stdin, self.process.stdout, _widened(self.process.stdout):
             while True:
                 self._answers.put(pickle.load(self.process.stdout))
         self.process.kill()
@@ -64,6 +66,19 @@ class _Reader:
             code = self.process.returncode
             raise SlideError(f"The decoder crashed: {signal.strsignal(-code) if code < 0 else f'exit status {code}'}.")
         return answer
+
+
+@contextlib.contextmanager
+def _widened(pipe: IO[bytes]) -> Iterator[None]:
+    """Lets `pipe` carry pixels in fewer steps, if the user's quota has room. It works either way."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform == "linux" and _wide_pipes.acquire(blocking=False):
+            import fcntl
+
+            stack.callback(_wide_pipes.release)
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
+        yield
 
 
 # Kept from run to run, since starting one takes half a second.
