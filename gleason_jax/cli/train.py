@@ -57,7 +57,10 @@ def train(
 ) -> None:
     """Train networks and their second stage, from annotated slides to a model folder."""
     with open_workspace(out, cache, checkpoint_every, workers) as workspace:
-        _join_cluster(coordinator, processes, process_id)
+        from gleason_jax.training.hosts import join_processes
+
+        # Before any other use of JAX.
+        join_processes(coordinator, processes, process_id)
         from gleason_jax.training import system
 
         model = system.train(
@@ -117,7 +120,10 @@ def distill(
 ) -> None:
     """Teach one small network to give an ensemble's output. The slides need no labels."""
     with open_workspace(out, cache, checkpoint_every, workers) as workspace:
-        _join_cluster(coordinator, processes, process_id)
+        from gleason_jax.training.hosts import join_processes
+
+        # Before any other use of JAX.
+        join_processes(coordinator, processes, process_id)
         from gleason_jax.training import distillation
 
         chosen, options = _recipe(recipe, architecture, width, steps), data_options(mpp, mask_scheme, labels)
@@ -139,26 +145,6 @@ def recalibrate(
     for slide, reason in left_out.items():
         console.out.print(console.printable(f"Left out {slide}: {reason}"), style="yellow")
     _summarize(result, out, topics=("second_stage",))
-
-
-def _join_cluster(coordinator: str | None, processes: int | None, process_id: int | None) -> None:
-    if coordinator is None:
-        if processes or process_id:
-            raise UsageError("Several processes need --coordinator HOST:PORT.")
-        return
-    import jax
-
-    try:
-        # The coordinator listens only on the address given, not on every interface.
-        jax.distributed.initialize(
-            coordinator,
-            processes,
-            process_id,
-            cluster_detection_method=None if processes is None or process_id is None else "deactivate",
-            coordinator_bind_address=coordinator,
-        )
-    except ValueError as error:
-        raise UsageError(f"{error} Outside Slurm, give --processes and --process-id.") from error
 
 
 def _model(name: str) -> "Model":
