@@ -6,27 +6,25 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import orbax.checkpoint as ocp
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from gleason_jax.errors import TrainingError, UsageError
 from gleason_jax.inference.devices import COMPILER_OPTIONS, check_allocated_gpus
 from gleason_jax.networks.network import Network
+from gleason_jax.training.checkpoints import Checkpoints, State
 from gleason_jax.training.metrics_log import MetricsLog
 
 # The loss of a network on a batch, given its teachers and a random key. It must be hashable.
 Objective = Callable[[Network, Sequence[Network], Any, jax.Array], jax.Array]
 # The batches for a range of steps; of each, only a slice of the examples.
 Batches = Callable[[range, slice], Iterator[Any]]
-
-State = TypeVar("State")
 
 _LOG_EVERY = 10
 
@@ -100,11 +98,9 @@ def run_steps(
     state, constants = _placed((state, constants), everywhere)
     share = feed.batch_size // jax.process_count()
     part = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
-    options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-    with ocp.CheckpointManager(folder.absolute() / "checkpoints", options=options) as checkpoints:
-        start = checkpoints.latest_step() or 0
-        if start:
-            state = _unpacked(checkpoints.restore(start, args=ocp.args.StandardRestore(_packed(state))), state)
+    with closing(Checkpoints(folder / "checkpoints")) as checkpoints:
+        if start := checkpoints.last_step():
+            state = checkpoints.restore(start, like=state)
         log = MetricsLog(folder / "metrics.jsonl", start, is_writer=jax.process_index() == 0)
         on_step(start)
         losses: list[Any] = []
@@ -126,7 +122,7 @@ def run_steps(
                     losses = []
                     on_step(done)
                 if is_due:
-                    checkpoints.save(done, args=ocp.args.StandardSave(_packed(state)))
+                    checkpoints.save(done, state)
     # By way of the host, so that the result is no longer tied to this mesh.
     return jax.tree.map(jnp.asarray, jax.device_get(state))
 
@@ -175,32 +171,10 @@ def _placed(tree: Any, sharding: NamedSharding) -> Any:
     return jax.tree.map(lambda array: jax.make_array_from_process_local_data(sharding, np.asarray(array)), tree)
 
 
-def _packed(state: Any) -> dict[str, jax.Array]:
-    """One vector for each type of number: Orbax takes far longer over hundreds of small arrays."""
-    leaves = jax.tree.leaves(state)
-    return _concatenate({str(kind): [a for a in leaves if a.dtype == kind] for kind in {a.dtype for a in leaves}})
-
-
-@jax.jit
-def _concatenate(groups: dict[str, list[jax.Array]]) -> dict[str, jax.Array]:
-    return {kind: jnp.concatenate([array.ravel() for array in arrays]) for kind, arrays in groups.items()}
-
-
-def _unpacked(vectors: dict[str, jax.Array], like: State) -> State:
-    left = {kind: np.asarray(vector) for kind, vector in vectors.items()}
-
-    def take(array: jax.Array) -> jax.Array:
-        values, left[str(array.dtype)] = np.split(left[str(array.dtype)], [array.size])
-        return jax.make_array_from_process_local_data(array.sharding, values.reshape(array.shape))
-
-    return jax.tree.map(take, like)
-
-
-def _diverged(step: int, checkpoints: ocp.CheckpointManager) -> str:
-    checkpoints.wait_until_finished()
-    last = checkpoints.latest_step()
+def _diverged(step: int, checkpoints: Checkpoints) -> str:
+    last = checkpoints.last_step()
     kept = (
-        f"The last good checkpoint, of step {last}, is in {checkpoints.directory}."
+        f"The last good checkpoint, of step {last}, is in {checkpoints.folder}."
         if last
         else "No checkpoint was due yet."
     )
