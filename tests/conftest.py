@@ -1,7 +1,9 @@
 import os
 import shutil
+import site
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,12 +16,24 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("GLEASON_JAX_DATA", Path(__file__).parents[2] / "shared" / "data"))
+# They go first, so that no worker is left with one while the others have finished.
+SLOWEST_FILES = ("test_training_runs.py", "test_search_runs.py")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _private_compilation_cache(tmp_path_factory):
-    """Tests and their subprocesses share compiled code with each other, and not with the user."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+def pytest_configure(config):
+    """Gives the run a home folder of its own, in which its workers and subprocesses share compiled code."""
+    # A worker inherits all this.
+    if hasattr(config, "workerinput"):
+        return
+    home = tempfile.TemporaryDirectory(prefix="home-", ignore_cleanup_errors=True)
+    config.add_cleanup(home.cleanup)
+    for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "JAX_COMPILATION_CACHE_DIR", "RAY_ADDRESS"):
+        os.environ.pop(name, None)
+    os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=home.name, XDG_CACHE_HOME=f"{home.name}/.cache")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in SLOWEST_FILES)
 
 
 @pytest.fixture(scope="session")

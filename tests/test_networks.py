@@ -1,4 +1,5 @@
 import math
+from unittest.mock import Mock
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +67,11 @@ def test_batch_norm_equals_flaxs(is_masked):
     np.testing.assert_allclose(*outputs, atol=1e-4)
 
 
+def plain_padded_depthwise(x, kernel):
+    margin = (len(kernel) // 2,) * 2
+    return reference.depthwise(jnp.pad(x, ((0, 0), margin, margin, (0, 0))), kernel)
+
+
 def test_the_whole_gradient_matches_float64_on_the_plain_operations(monkeypatch):
     architecture = Architecture((3, 5, 3, 3, *[SKIP] * 7, 3, 3), width=0.02)
     pixels = np.stack([drawing.texture(128, 128, seed, grain=2) for seed in range(2)])
@@ -83,11 +89,12 @@ def test_the_whole_gradient_matches_float64_on_the_plain_operations(monkeypatch)
         return [np.asarray(leaf) for leaf in jax.tree.leaves(found)]
 
     fast = gradient(jnp.float32)
-    monkeypatch.setattr(gleason_kernels, "depthwise", reference.depthwise)
-    monkeypatch.setattr(gleason_kernels, "max_pool", reference.max_pool)
+    plain = {"padded_depthwise": Mock(wraps=plain_padded_depthwise), "max_pool": Mock(wraps=reference.max_pool)}
+    for name, operation in plain.items():
+        monkeypatch.setattr(gleason_kernels, name, operation)
     with jax.enable_x64():
         exact = gradient(jnp.float64)
-    assert exact[0].dtype == np.float64
+    assert exact[0].dtype == np.float64 and all(operation.called for operation in plain.values())
     typical = np.median([np.linalg.norm(leaf) for leaf in exact])
     for found, expected in zip(fast, exact, strict=True):
         assert np.linalg.norm(found - expected) < 2e-3 * max(np.linalg.norm(expected), typical)
