@@ -20,8 +20,11 @@ _MAX_GAIN = 3.0
 def mean_density(tissue_pixels: np.ndarray, glass: np.ndarray) -> Density:
     """Of the stained ones among a slide's tissue pixels `[..., 3]`, relative to its glass color."""
     density, pixels = _densities(glass), tissue_pixels.reshape(-1, 3)
-    stained = pixels[density[1, pixels[:, 1]] > _MIN_TISSUE_DENSITY]
-    return tuple(density[np.arange(3), stained].mean(0).tolist()) if len(stained) else TYPICAL_HE
+    is_stained = pixels[:, 1] < np.count_nonzero(density[1] > _MIN_TISSUE_DENSITY)
+    if not is_stained.any():
+        return TYPICAL_HE
+    counts = np.stack([np.bincount(color[is_stained], minlength=256) for color in pixels.T])
+    return tuple(np.average(density, 1, counts).tolist())
 
 
 def normalization_table(mean: Density, glass: np.ndarray, target: Density) -> np.ndarray:

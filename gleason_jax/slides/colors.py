@@ -40,16 +40,16 @@ def measure_colors(overview: Overview, glass: np.ndarray) -> Colors:
         red, green, blue = absorbed = GLASS - balanced.astype(np.int16)
         # JPEG spreads the tissue's tint onto the glass beside it, but not its darkness.
         darkness = 3 * red + 6 * green + blue
-        is_he = _is_he(red, green, blue) & (darkness > darkness.max((0, 1)) // _FAINTEST)
-        kinds = is_he, _is_immunostain(red, green, blue), is_he | (absorbed.max(0) >= _MIN_MARK)
+        is_stained = is_he(red, green, blue) & (darkness > darkness.max((0, 1)) // _FAINTEST)
+        kinds = is_stained, _is_immunostain(red, green, blue), is_stained | (absorbed.max(0) >= _MIN_MARK)
         counts[:, *places] = [block_counts(kind) for kind in kinds]
         density[:, *places], hue_spread[places] = _density_and_spread(balanced[:, ::2, ::2])
     he, immunostain, marked = map(as_block_map, counts)
     return Colors(he, immunostain, marked, density, hue_spread)
 
 
-def _is_he(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
-    """Takes how much of each color is absorbed. True from violet to pink."""
+def is_he(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    """Whether pixels have H&E's hues, violet to pink. Takes the levels of each color that are absorbed, as int16."""
     over_red, over_blue = green - red, green - blue
     is_tinted = over_red + over_blue >= 2 * _MIN_TINT
     return is_tinted & (8 * over_red > over_blue) & (6 * over_blue > over_red) & (green < 235)

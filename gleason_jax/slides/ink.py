@@ -22,6 +22,8 @@ _ONE_DYE, _NEARLY_ONE_DYE = 0.01, 0.04
 _UNEVEN_SHARE = 0.3
 # The cosine of the angle between optical densities, within which two areas have the same stain.
 _SAME_HUE = np.cos(0.17)
+# Blood absorbs blue about as much as green. Orange ink and immunohistochemistry's brown absorb it more.
+_BLOOD_BLUE = 1.1
 # Of a block's 25 to 36 pixels.
 _SOME_PIXELS, _MOST_PIXELS = 4, 18
 _ALL_AROUND = np.ones((3, 3), bool)
@@ -29,12 +31,12 @@ _ALL_AROUND = np.ones((3, 3), bool)
 
 @dataclass(frozen=True)
 class Ink:
-    """Block maps."""
+    """Block maps of where hue alone would mislead."""
 
     # Ink with no tissue to be seen under it.
     bare: np.ndarray
-    # Tissue whose hues ink has changed.
-    on_tissue: np.ndarray
+    # Tissue that ink or blood has given another hue than H&E's.
+    discolored: np.ndarray
 
 
 def find_ink(texture: Texture, colors: Colors) -> Ink:
@@ -42,21 +44,38 @@ def find_ink(texture: Texture, colors: Colors) -> Ink:
     is_inky = is_marked & _looks_like_ink(texture, colors)
     # Tissue has smooth blocks here and there. A stroke has little else.
     inky_around = count_around(is_inky, 2)
-    strokes = is_inky & (inky_around >= 5) & (inky_around >= 0.8 * count_around(is_marked, 2))
+    strokes = is_inky & (inky_around >= 5) & (5 * inky_around >= 4 * count_around(is_marked, 2))
     if strokes.any():
         strokes &= ~_blurred_tissue(is_inky, strokes, is_he, texture, colors)
-    if not strokes.any():
-        return Ink(strokes, strokes)
-    # A stroke's corners and ragged ends are rough, but too narrow to be tissue.
-    is_rough = is_marked & ~is_inky
-    is_solid = is_rough & (count_around(is_rough, 1) >= 6)
-    is_tissue = is_solid | (is_rough & (count_around(is_solid, 1) > 0))
-    bare = (count_around(strokes, 3) > 0) & (colors.marked > 0) & ~is_tissue
+    is_tissue = _without_slivers(is_marked & ~is_inky)
     stained = is_tissue & is_he
-    # What tissue encloses is a secretion, blood or a blot, and is graded with it.
-    bare &= ~ndimage.binary_fill_holes(is_marked & ~bare & _joined_to(stained, is_marked & ~bare))
-    has_other_hue = colors.marked - colors.he >= _SOME_PIXELS
-    return Ink(bare, _joined_to(strokes, has_other_hue) & _joined_to(stained, is_tissue))
+    bare = np.zeros_like(strokes)
+    if strokes.any():
+        bare = (count_around(strokes, 3) > 0) & (colors.marked > 0) & ~is_tissue
+        # What tissue encloses is a secretion, blood or a blot, and is graded with it.
+        bare &= ~ndimage.binary_fill_holes(_joined_to(stained, is_marked & ~bare))
+    discolored = is_tissue & (colors.marked - colors.he >= _MOST_PIXELS // 2)
+    if (count_around(discolored, 1) < 6).all():
+        return Ink(bare, np.zeros_like(bare))
+    # Grainy ink and dirt are rough too, so there has to be a reason to take these blocks for tissue.
+    red, green, blue = colors.density
+    is_bloody = cells_as_blocks((2 * red < green) & (blue < _BLOOD_BLUE * green))
+    has_reason = _joined_to(strokes, is_marked) | _between(_without_slivers(stained)) | is_bloody
+    return Ink(bare, discolored & has_reason & _joined_to(stained, is_tissue))
+
+
+def _without_slivers(area: np.ndarray) -> np.ndarray:
+    """A stroke's corners and ragged ends are rough, but too narrow to be tissue."""
+    return area & (count_around(area & (count_around(area, 1) >= 6), 1) > 0)
+
+
+def _between(area: np.ndarray) -> np.ndarray:
+    """The area with its gaps closed, up to 1.2 mm wide."""
+
+    def widened(is_set: np.ndarray) -> np.ndarray:
+        return count_around(count_around(is_set, 7) > 0, 7) > 0
+
+    return ~widened(~widened(np.pad(area, 14)))[14:-14, 14:-14]
 
 
 def _looks_like_ink(texture: Texture, colors: Colors) -> np.ndarray:

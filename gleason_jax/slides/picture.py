@@ -1,13 +1,12 @@
 """A small picture of a slide's tissue, on the grid of its cells. It never holds a label or a macro image."""
 
-import io
-
 import numpy as np
-from PIL import Image
+import simplejpeg
 
 from gleason_jax.slides.overview import OVERVIEW_CELL_PX
 from gleason_jax.slides.tiles import GLASS
 from gleason_jax.slides.tissue import Tissue
+from gleason_jax.stain import normalize
 
 _LARGEST_SIDE_PX = 4096
 
@@ -27,12 +26,10 @@ def tissue_picture(tissue: Tissue) -> bytes:
     while max(rows, columns) * OVERVIEW_CELL_PX > _LARGEST_SIDE_PX * step:
         step *= 2
     cell_px = OVERVIEW_CELL_PX // step
-    canvas = np.full((rows, cell_px, columns, cell_px, 3), GLASS, np.uint8)
+    thumbnails = tissue.thumbnails[:, ::step, ::step].copy()
     # Glass is made white, or the cells that were read would stand out from those that were not.
-    whitened = np.minimum(tissue.thumbnails[:, ::step, ::step] * (GLASS / tissue.glass_color).astype(np.float32), GLASS)
-    canvas[places[:, 0], :, places[:, 1]] = whitened
-    encoded = io.BytesIO()
-    Image.fromarray(canvas.reshape(rows * cell_px, columns * cell_px, 3)).save(
-        encoded, "JPEG", quality=88, subsampling=0
-    )
-    return encoded.getvalue()
+    if (table := tissue.stain_table(None)) is not None:
+        normalize(thumbnails, table)
+    canvas = np.full((rows, cell_px, columns, cell_px, 3), GLASS, np.uint8)
+    canvas[places[:, 0], :, places[:, 1]] = thumbnails
+    return simplejpeg.encode_jpeg(canvas.reshape(rows * cell_px, -1, 3), 90, colorsubsampling="420", fastdct=True)

@@ -32,6 +32,8 @@ class Tissue:
     share: np.ndarray
     is_other_stain: bool
     glass_color: np.ndarray
+    # Booleans `[rows, columns]`: the cells that ink or blood has colored, which say nothing about the stain.
+    is_discolored: np.ndarray
     # (row, column) and uint8 `[n, 16, 16, 3]` of the tissue cells and those next to them.
     thumbnail_cells: np.ndarray
     thumbnails: np.ndarray
@@ -47,7 +49,9 @@ class Tissue:
 
     @functools.cached_property
     def stain_density(self) -> Density:
-        return mean_density(self.thumbnails[self.mask[tuple(self.thumbnail_cells.T)], ::2, ::2], self.glass_color)
+        clean = self.mask & ~self.is_discolored
+        chosen = (clean if clean.any() else self.mask)[tuple(self.thumbnail_cells.T)]
+        return mean_density(self.thumbnails[chosen, ::2, ::2], self.glass_color)
 
     def stain_table(self, target: Density | None) -> np.ndarray | None:
         """What `read_cells` needs to make this slide's glass white and, given a target, its stain like that."""
@@ -74,9 +78,9 @@ def _find(overview: Overview, min_cover: float | np.ndarray, min_piece_mm2: floa
     colors = measure_colors(overview, glass)
     ink = find_ink(overview.texture, colors)
     he_cover, other_cover = (_cover(pixels * ~ink.bare) for pixels in (colors.he, colors.immunostain))
-    if ink.on_tissue.any():
-        cover = _cover(np.where(ink.on_tissue, colors.marked, colors.he * ~ink.bare))
-        other_cover -= _INKED_DOUBT * _cover(colors.immunostain * (ink.on_tissue & ~ink.bare))
+    if ink.discolored.any():
+        cover = _cover(np.where(ink.discolored, colors.marked, colors.he * ~ink.bare))
+        other_cover -= _INKED_DOUBT * _cover(colors.immunostain * ink.discolored)
     else:
         cover = he_cover
     is_other_stain = (
@@ -86,7 +90,8 @@ def _find(overview: Overview, min_cover: float | np.ndarray, min_piece_mm2: floa
     # Lumens count as tissue, and the glass in a cell at the edge does not.
     share = np.where(ndimage.binary_erosion(mask), 1, cover) * mask
     near = np.argwhere(count_around(mask, 1))
-    return Tissue(mask, share, bool(is_other_stain), glass, near, overview.pixels(*near.T))
+    is_discolored = sum_by_cell(ink.bare | ink.discolored) > 0
+    return Tissue(mask, share, bool(is_other_stain), glass, is_discolored, near, overview.pixels(*near.T))
 
 
 def _cover(pixels_by_block: np.ndarray) -> np.ndarray:
