@@ -17,7 +17,8 @@ from gleason_jax.inference.devices import Limits, device_limits
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import plan_chunks
 from gleason_jax.networks.architecture import SKIP, Architecture
-from gleason_jax.networks.xception import Xception
+from gleason_jax.networks.forward import forward
+from gleason_jax.networks.xception import WholeImageOperations, Xception
 from tests import drawing
 
 GROUPED = Limits(10**9, 1024, 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4)
@@ -109,6 +110,23 @@ def test_tissue_equals_flax_on_the_whole_masked_slide(case, limits, by_xla):
         np.testing.assert_allclose(
             heatmap(engine_for(case, limits=limits, by_xla=by_xla), image, mask), expected, atol=1e-4
         )
+
+
+@pytest.mark.parametrize(("context", "by_xla"), [("tissue", False), ("tissue", True), ("window", False)])
+def test_a_texture_is_the_second_entry_modules_mean_over_the_cell(context, by_xla):
+    model, mask = model_for("shallow"), np.ones((3, 4), bool)
+    image, network = image_for(model, mask.shape), Xception(SHALLOW)
+    network.load_weights(model.members[0])
+    network.eval()
+    operations = WholeImageOperations(network.layers, None)
+    outputs = jax.jit(lambda image: forward(operations, SHALLOW.modules[:3], operations.input(image, "float32")))
+    expected = np.asarray(outputs(image[None])).reshape(3, 8, 4, 8, -1).mean((1, 3))
+    engine = engine_for("shallow", context, limits=GROUPED, by_xla=by_xla)
+    (chunk,) = engine.plan(mask)
+    found = engine.outputs([chunk], [cut(image, chunk.cells, 64)])[0].textures.reshape(expected.shape)
+    # At the image's edge a window sees glass, and not zeros in every layer.
+    compared = np.s_[1:-1, 1:-1] if context == "window" else np.s_[:]
+    np.testing.assert_allclose(found[compared], expected[compared], atol=1e-4)
 
 
 def test_chunking_does_not_change_the_result():

@@ -16,7 +16,7 @@ from gleason_jax.networks.architecture import DECISIONS, KERNELS, MIDDLE, SKIP, 
 from gleason_jax.networks.forward import forward
 from gleason_jax.networks.network import Network
 from gleason_jax.networks.weights import weight_shapes
-from gleason_jax.networks.xception import DenseOperations, LayerParameters, random_kernel
+from gleason_jax.networks.xception import LayerParameters, WholeImageOperations, random_kernel
 
 # The columns of every table of decisions and options.
 COLUMNS = (*KERNELS, SKIP)
@@ -42,7 +42,7 @@ class Supernet(Network):
     def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
         stem, *modules = self.backbone.modules
         shares = self.shares[...]
-        x = DenseOperations(self.layers, tissue).input(pixels, self.dtype)
+        x = WholeImageOperations(self.layers, tissue).input(pixels, self.dtype)
         x = self._run(stem, tissue, x, self._state(stem), shares[0])
         for decision in range(MIDDLE.start):
             x = self._run(modules[decision], tissue, x, self._state(modules[decision]), shares[decision])
@@ -110,7 +110,7 @@ class _Shared(LayerParameters):
                 setattr(self, f"depthwise{size}", kernel)
 
 
-class _SharedOperations(DenseOperations):
+class _SharedOperations(WholeImageOperations):
     """For one module, with its decision's row of shares."""
 
     def __init__(self, layers: dict[str, LayerParameters], tissue: jax.Array | None, shares: jax.Array) -> None:

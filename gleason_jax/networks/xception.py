@@ -24,8 +24,8 @@ class Xception(Network):
         self.layers = nnx.Dict({layer.name: LayerParameters(layer, generator, dtype) for layer in architecture.layers})
 
     def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
-        """Outside `tissue`, activations are held at zero in every layer."""
-        operations = DenseOperations(self.layers, tissue)
+        """Logits `[n, h / 32, w / 32, classes]`. Outside `tissue`, activations are held at zero in every layer."""
+        operations = WholeImageOperations(self.layers, tissue)
         return forward(operations, self.architecture.modules, operations.input(pixels, self.dtype))
 
 
@@ -54,7 +54,9 @@ class LayerParameters(nnx.Module):
             self.bias = nnx.Param(jnp.zeros(layer.outputs, stored))
 
 
-class DenseOperations(LayerSteps[jax.Array]):
+class WholeImageOperations(LayerSteps[jax.Array]):
+    """The operations on zero-padded images, which keep everything outside `tissue` at zero."""
+
     def __init__(self, layers: Mapping[str, LayerParameters] | nnx.Dict, tissue: jax.Array | None) -> None:
         self.layers = layers
         self.tissue = tissue

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gleason_jax.errors import SlideError
+from gleason_jax.grading.familiarity import Familiarity
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.inference.engine import CellOutputs, Engine
 from gleason_jax.inference.plan import Chunk
@@ -41,7 +42,8 @@ class _Job:
     chunks: list[Chunk] = field(default_factory=list)
     stamp: Stamp | None = None
     blurred_cells: int = 0
-    disputed_cells: int = 0
+    # In whole cells of tissue.
+    unfamiliar_area: float = 0.0
 
     def fail(self, message: str) -> None:
         # Its other chunks may fail too, and the first cause is the one to tell.
@@ -81,10 +83,10 @@ def map_slides(
         batches = _batches(parts, engine.shared_cells)
         for batch in clock.map_ahead("network", lambda batch: _infer(engine, batch), batches, engine.calls_at_once):
             for part in batch:
-                _enter(part)
+                _enter(part, engine.model.familiarity)
                 advance(1 / max(1, len(part.job.chunks)))
                 if part.index + 1 >= len(part.job.chunks):
-                    yield _with_quality(part.job)
+                    yield _with_quality(part.job, engine.model.familiarity)
 
 
 def _open(engine: Engine, readers: Readers, request: SlideRequest) -> _Job:
@@ -143,7 +145,7 @@ def _infer(engine: Engine, batch: list[_Part]) -> list[_Part]:
     return batch
 
 
-def _enter(part: _Part) -> None:
+def _enter(part: _Part, familiarity: Familiarity | None) -> None:
     job = part.job
     if (heatmap := job.result.heatmap) is None or part.outputs is None:
         return
@@ -154,13 +156,13 @@ def _enter(part: _Part) -> None:
     graded = tuple(chunk.cells[: chunk.graded].T)
     heatmap.probabilities[graded] = part.outputs.probabilities
     job.blurred_cells += part.blurred_cells
-    job.disputed_cells += int(np.count_nonzero(np.ptp(part.outputs.logits.argmax(-1), axis=0)))
+    if familiarity and (survey := job.result.survey):
+        job.unfamiliar_area += survey.tissue_share[graded][familiarity.distances(part.outputs.textures) > 1].sum()
 
 
-def _with_quality(job: _Job) -> MappedSlide:
+def _with_quality(job: _Job, familiarity: Familiarity | None) -> MappedSlide:
     result, cells = job.result, sum(chunk.graded for chunk in job.chunks)
     if not (result.heatmap and result.survey):
         return result
-    return replace(
-        result, quality=Quality(job.blurred_cells / cells, job.disputed_cells / cells, result.survey.stain_density)
-    )
+    unfamiliar_share = float(job.unfamiliar_area / result.survey.tissue_share.sum()) if familiarity else None
+    return replace(result, quality=Quality(job.blurred_cells / cells, result.survey.stain_density, unfamiliar_share))

@@ -17,11 +17,12 @@ FILES = {"heatmap": ("heatmaps", ".npz"), "tissue_picture": ("tissue", ".jpg"), 
 class Quality:
     """What the flags need that a heatmap does not hold."""
 
-    # Shares of the tissue cells: those out of focus, and those whose likeliest class the networks disagree on.
+    # The share of the tissue cells that are out of focus.
     blurred_share: float
-    disputed_share: float
     # The tissue's mean optical density of red, green and blue, before normalization.
     stain_density: tuple[float, float, float]
+    # The share of the tissue's area that is unlike the model's training tissue, if the model can tell.
+    unfamiliar_share: float | None = None
 
 
 @dataclass(frozen=True)
