@@ -20,6 +20,8 @@ _CODECS = {
     "Hamamatsu, MIRAX and other vendors": ("openslide", None),
     "DICOM": ("wsidicom", None),
 }
+# A GPU multiplies float32 with 10 bits.
+_LOGIT_TOLERANCES = {"float32": 0.03, "int16": 0.03, "int8": 0.2, "bfloat16": 0.2}
 
 
 def inspect(
@@ -49,13 +51,14 @@ def inspect(
 
 
 def doctor() -> None:
-    """Check the devices, the precision and the codecs. Exits with 1 if something that grading needs is wrong."""
+    """Check the kernels, the devices and the codecs. Exits with 1 if something that grading needs is wrong."""
     from gleason_jax.installation import library_versions
     from gleason_jax.threads import usable_cores
 
     console.out.print(", ".join(f"{name} {version or 'missing'}" for name, version in library_versions().items()))
     console.out.print(f"Cores: {usable_cores()}")
-    passed = [_report("Devices", _try_network), *(_report(name, _try_codec, *where) for name, where in _CODECS.items())]
+    passed = [_report("CPU kernels", _try_cpu_kernels), _report("Devices", _try_network)]
+    passed += [_report(name, _try_codec, *where) for name, where in _CODECS.items()]
     raise typer.Exit(0 if all(passed) else 1)
 
 
@@ -68,30 +71,45 @@ def _report(topic: str, check: Callable[..., str], *arguments: object) -> bool:
     return True
 
 
+def _try_cpu_kernels() -> str:
+    """Makes the trials anew, so that grading and training follow what is printed here."""
+    import jax
+
+    from gleason_kernels.cpu.verdict import run_trial
+
+    if jax.default_backend() != "cpu":
+        return "not needed with a GPU"
+    verdicts = run_trial("fused"), run_trial("depthwise")
+    faults = " ".join(dict.fromkeys(verdict.reason for verdict in verdicts if not verdict.is_usable))
+    if any(verdict.outcome == "differ" for verdict in verdicts):
+        raise ValueError(f"{faults} XLA's slower operations are used instead. Install gleason-jax again.")
+    return f"not used, so the CPU is slower. {faults}" if faults else "they match XLA, for grading and for training"
+
+
 def _try_network() -> str:
-    """Runs the starter model on each device, beside float32."""
+    """Runs the starter model as grading would on each device, and in XLA's plain float32 operations."""
     import numpy as np
 
+    from gleason_jax.inference.backends.xla import XlaBackend
     from gleason_jax.inference.engine import Engine
     from gleason_jax.models.folder import load_model
 
     model = load_model()
-    engine, exact = Engine(model, "tissue"), Engine(model, "tissue", "float32")
+    engine = Engine(model, "tissue")
+    plain = XlaBackend(model.settings.architecture, "float32", engine.devices[0].platform, engine.limits.group_px)
     (chunk,) = engine.plan(np.ones((2, 2), bool))
-    side_px = model.settings.cell_px
+    coarse_px = model.settings.cell_px // 4
     pixels = (
-        np.random.default_rng(0)
-        .integers(120, 250, (4, side_px // 4, side_px // 4, 3), np.uint8)
-        .repeat(4, 1)
-        .repeat(4, 2)
+        np.random.default_rng(0).integers(120, 250, (4, coarse_px, coarse_px, 3), np.uint8).repeat(4, 1).repeat(4, 2)
     )
-    expected = exact.probabilities([chunk], [pixels])[0]
+    # Logits, because probabilities near 0 or 1 would hide an error.
+    expected = Engine(model, "tissue", "float32", backend=plain).outputs([chunk], [pixels])[0].logits
     # The engine takes its devices in turn.
-    error = np.max([np.abs(engine.probabilities([chunk], [pixels])[0] - expected) for _ in engine.devices])
-    if not error < 0.05:
-        raise ValueError(f"In {engine.precision} the starter's probabilities are up to {error:.3f} off float32's.")
+    error = np.max([np.abs(engine.outputs([chunk], [pixels])[0].logits - expected) for _ in engine.devices])
+    if not error < _LOGIT_TOLERANCES[engine.precision]:
+        raise ValueError(f"In {engine.precision} the starter's logits are up to {error:.3f} off XLA's in float32.")
     kinds = f"{len(engine.devices)} × {engine.devices[0].device_kind}"
-    return f"{kinds}; the starter runs in {engine.precision}, within {error:.1g} of float32"
+    return f"{kinds}; the starter runs in {engine.precision}, with logits within {error:.1g} of XLA's in float32"
 
 
 def _try_codec(module: str, codec: str | None) -> str:

@@ -1,7 +1,6 @@
-"""What suits a device: precision, batch shapes, and where compiled code is kept."""
+"""What suits a device: precision, batch shapes, kernels, and where compiled code is kept."""
 
-import functools
-import hashlib
+import contextlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,8 +9,11 @@ import jax
 import numpy as np
 
 from gleason_jax.errors import UsageError
+from gleason_jax.inference.compilation_cache import remove_damaged_entries
 from gleason_jax.threads import usable_cores
 from gleason_jax.vocabulary import Precision, TrainingPrecision
+from gleason_kernels.cpu.verdict import verdict_on
+from gleason_kernels.machine import cache_folder, cpu_features
 
 # Tuning Triton's matrix products for every layer's shape takes most of a GPU's compile time; cuBLAS needs none.
 COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
@@ -42,18 +44,20 @@ class Limits:
 
 
 def check_allocated_gpus() -> None:
-    """A job that was given a GPU must not spend its allocation on the CPU. `JAX_PLATFORMS=cpu` asks for that."""
+    """Raises `UsageError` if the job was given a GPU that JAX cannot see, unless `JAX_PLATFORMS=cpu` is set."""
     given = [name for name in _GPU_VARIABLES if os.environ.get(name, "").lower() not in _NO_GPU]
     # Container images set this one whether or not a GPU is passed in.
     given = [name for name in given if name != "NVIDIA_VISIBLE_DEVICES" or Path("/dev/nvidiactl").exists()]
     if given and jax.config.values["jax_platforms"] != "cpu" and jax.default_backend() == "cpu":
         raise UsageError(
             f"A GPU was allocated ({given[0]}={os.environ[given[0]]}), but JAX cannot see it. Install the 'cuda' extra "
-            "and check the driver with nvidia-smi, or set JAX_PLATFORMS=cpu to use the CPU."
+            "(driver 580 or newer) or 'cuda12' (525 or newer); nvidia-smi shows the driver. "
+            "Or set JAX_PLATFORMS=cpu to use the CPU."
         )
 
 
 def device_limits(device: jax.Device) -> Limits:
+    """The batch shapes and the memory budget that suit a device."""
     if device.platform == "cpu":
         # Groups stay in cache, and padded groups are skipped, so few buckets are needed.
         return Limits(
@@ -64,43 +68,48 @@ def device_limits(device: jax.Device) -> Limits:
 
 
 def fastest_precision(device: jax.Device) -> Precision:
-    """For grading. Decided by rule, so that runs repeat."""
+    """The default precision for grading on a device. It is decided by rule and not by timing, so that runs repeat."""
     if device.platform == "cpu":
-        if {"avx512_vnni", "avx_vnni"} & set(_cpu_features()):
+        if not verdict_on("fused").is_usable:
+            return "float32"
+        if {"avx512_vnni", "avx_vnni"} & set(cpu_features()):
             return "int8"
-        return "int16" if "avx2" in _cpu_features() else "float32"
+        return "int16" if "avx2" in cpu_features() else "float32"
     return training_precision(device)
 
 
+def uses_cpu_kernels(device: jax.Device, precision: Precision) -> bool:
+    """Whether the fused kernels run a network, rather than XLA. Integers without them raise `UsageError`."""
+    if precision == "bfloat16":
+        return False
+    is_fused = device.platform == "cpu" and verdict_on("fused").is_usable
+    if is_fused or precision == "float32":
+        return is_fused
+    if device.platform == "cpu":
+        raise UsageError(f"The precision {precision} needs the CPU kernels. {verdict_on('fused').reason} Use float32.")
+    raise UsageError(f"The precision {precision} is for CPUs. A GPU takes bfloat16 or float32.")
+
+
 def bits_of(precision: Precision) -> int:
+    """8, 16 or 32, for the integer precisions and float32."""
     return 8 * np.dtype(precision).itemsize
 
 
 def training_precision(device: jax.Device) -> TrainingPrecision:
     """bfloat16 where the hardware has it and XLA uses that."""
     if device.platform == "cpu":
-        is_native = "avx512_bf16" in _cpu_features() and jax.__version_info__ >= (0, 12)
+        is_native = "avx512_bf16" in cpu_features() and jax.__version_info__ >= (0, 12)
     else:
         is_native = float(getattr(device, "compute_capability", "8.0")) >= 8
     return "bfloat16" if is_native else "float32"
 
 
-def cache_folder() -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    # Cluster nodes share a home folder but not an instruction set.
-    return root / "gleason-jax" / hashlib.sha256(" ".join(_cpu_features()).encode()).hexdigest()[:8]
-
-
 def enable_compilation_cache() -> None:
-    """Keeps compiled networks between runs, unless the user has chosen a cache for JAX."""
+    """Has JAX keep compiled code in the user's cache folder, unless the user has chosen a cache for JAX."""
     if jax.config.values["jax_compilation_cache_dir"]:
         return
+    # Another process may be at work in the folder, or it may be read-only.
+    with contextlib.suppress(OSError):
+        remove_damaged_entries(cache_folder())
     jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
-
-
-@functools.cache
-def _cpu_features() -> list[str]:
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    return next((line.split() for line in lines if line.startswith(("flags", "Features"))), [])

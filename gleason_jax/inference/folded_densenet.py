@@ -14,30 +14,37 @@ from gleason_jax.inference.devices import (
     check_allocated_gpus,
     enable_compilation_cache,
     fastest_precision,
+    uses_cpu_kernels,
 )
 from gleason_jax.inference.plan import lone_blocks
 from gleason_jax.networks.dense_structure import NORM_EPSILON, dense_features, layer_names
 from gleason_jax.networks.densenet import PlainSteps
 from gleason_jax.networks.imagenet import standardized, torch_convolve
-from gleason_jax.networks.weights import NORM_ARRAYS, Weights
+from gleason_jax.networks.weights import Weights, norm_as_affine
 from gleason_jax.vocabulary import Precision
 
 
 def fold_densenet(weights: Weights) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """By layer: a kernel and a bias that include the batch norm after it, or a lone batch norm's gain and bias."""
+    """A DenseNet's weights for inference, by layer.
+
+    A convolution gets a kernel and a bias that include the batch norm after it. Any other batch norm gets a gain and
+    a bias.
+    """
     folder = _Folder(weights)
     dense_features(folder, layer_names(weights), None)
     return folder.folded | {"head": (weights["head.kernel"], weights["head.bias"])}
 
 
 class FoldedDenseNet:
+    """A DenseNet ready to run on the first device. `precision` defaults to the device's fastest."""
+
     def __init__(self, weights: Weights, precision: Precision | None = None) -> None:
         check_allocated_gpus()
         enable_compilation_cache()
         device, layers = jax.local_devices()[0], dict[str, Any](fold_densenet(weights))
         # 8 bits have been checked on Xceptions only.
         self.precision = "int16" if (chosen := precision or fastest_precision(device)) == "int8" else chosen
-        if device.platform == "cpu" and self.precision != "bfloat16":
+        if uses_cpu_kernels(device, self.precision):
             from gleason_kernels.cpu.fused import pack_layer
 
             for name, (kernel, bias) in layers.items():
@@ -48,7 +55,7 @@ class FoldedDenseNet:
         self._shapes = tuple((name[:-7], array.shape) for name, array in weights.items() if name.endswith(".kernel"))
 
     def logit_maps(self, pixels: np.ndarray) -> np.ndarray:
-        """`[n, s / 32, s / 32]` for square uint8 `[n, s, s, 3]`."""
+        """The first class's logits `[n, s / 32, s / 32]` for square uint8 images `[n, s, s, 3]`."""
         dtype = "bfloat16" if self.precision == "bfloat16" else "float32"
         return np.asarray(_logit_maps(self._layers, pixels, self._shapes, dtype))
 
@@ -97,18 +104,14 @@ class _Folder:
     def __init__(self, weights: Weights) -> None:
         self.weights, self.folded = weights, dict[str, tuple[np.ndarray, np.ndarray]]()
 
-    def _affine(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        scale, bias, mean, variance = (self.weights[f"{name}.{array}"].astype(np.float32) for array in NORM_ARRAYS)
-        gain = scale / np.sqrt(variance + NORM_EPSILON)
-        return gain, bias - mean * gain
-
     def convolve(self, x: None, name: str, stride: int = 1, then_norm: str | None = None) -> None:
         kernel = self.weights[f"{name}.kernel"].astype(np.float32)
-        gain, bias = self._affine(then_norm) if then_norm else (1, np.zeros(kernel.shape[-1], np.float32))
+        unchanged = np.ones(kernel.shape[-1], np.float32), np.zeros(kernel.shape[-1], np.float32)
+        gain, bias = norm_as_affine(self.weights, then_norm, NORM_EPSILON) if then_norm else unchanged
         self.folded[name] = kernel * gain, bias
 
     def norm_relu(self, x: None, name: str) -> None:
-        self.folded[name] = self._affine(name)
+        self.folded[name] = norm_as_affine(self.weights, name, NORM_EPSILON)
 
     def join(self, x: None, y: None) -> None: ...
     def max_pool(self, x: None) -> None: ...

@@ -13,6 +13,7 @@ NORM_ARRAYS = ("scale", "bias", "mean", "var")
 
 
 def layer_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
+    """The names and shapes of one layer's arrays, such as `norm.mean`: (128,)."""
     size = 1 if layer.separable else layer.kernel
     shapes: dict[str, tuple[int, ...]] = {"kernel": (size, size, layer.inputs, layer.outputs)}
     if layer.separable:
@@ -28,16 +29,24 @@ def weight_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:
     }
 
 
+def norm_as_affine(weights: Weights, norm: str, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
+    """The float32 gain and shift of each channel that equal the batch norm named `norm` at inference."""
+    scale, bias, mean, variance = (weights[f"{norm}.{array}"].astype(np.float32) for array in NORM_ARRAYS)
+    gain = scale / np.sqrt(variance + epsilon)
+    return gain, bias - mean * gain
+
+
 def fold_batch_norm(architecture: Architecture, weights: Weights) -> dict[str, dict[str, np.ndarray]]:
     """For each layer, a float32 `kernel` and `bias` that include its batch norm, and its `depthwise`."""
     folded = {}
     for layer in architecture.layers:
         arrays: dict[str, np.ndarray] = {
-            name: weights[f"{layer.name}.{name}"].astype(np.float32) for name in layer_shapes(layer)
+            name: weights[f"{layer.name}.{name}"].astype(np.float32)
+            for name in layer_shapes(layer)
+            if not name.startswith("norm.")
         }
         if layer.normalized:
-            scale, bias, mean, variance = (arrays.pop(f"norm.{name}") for name in NORM_ARRAYS)
-            gain = scale / np.sqrt(variance + NORM_EPSILON)
-            arrays |= {"kernel": arrays["kernel"] * gain, "bias": bias - mean * gain}
+            gain, shift = norm_as_affine(weights, f"{layer.name}.norm", NORM_EPSILON)
+            arrays |= {"kernel": arrays["kernel"] * gain, "bias": shift}
         folded[layer.name] = arrays
     return folded

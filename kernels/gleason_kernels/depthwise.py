@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from gleason_kernels.cpu.verdict import verdict_on
+
 
 def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
     """Unpadded convolution of `[n, h, w, c]` with `[k, k, c]`, to `[n, h - k + 1, w - k + 1, c]`.
@@ -25,7 +27,7 @@ def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
 
 @jax.custom_vjp
 def padded_depthwise(x: jax.Array, kernel: jax.Array, size: jax.Array | None = None) -> jax.Array:
-    """The same with zeros around `x`, so that the result has its shape. This is the one to differentiate.
+    """Depthwise convolution of `[n, h, w, c]` with `[k, k, c]`, zero-padded to keep the shape, with fast gradients.
 
     With `size`, an odd number from 3 up that need not be known when compiling, only the kernel's
     central `size` × `size` taps are computed.
@@ -64,7 +66,8 @@ def _center(kernel: jax.Array, size: int) -> jax.Array:
 
 
 def _has_cpu_kernel(x: jax.Array) -> bool:
-    return jax.default_backend() == "cpu" and x.dtype.itemsize <= 4 and x.shape[-1] % 8 == 0
+    fits = jax.default_backend() == "cpu" and x.dtype.itemsize <= 4 and x.shape[-1] % 8 == 0
+    return fits and verdict_on("depthwise").is_usable
 
 
 def _convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:

@@ -13,7 +13,7 @@ import jax
 from gleason_jax.inference.backends import Maps
 from gleason_jax.inference.backends.stages import ENTRY_STAGES, TEXTURE_STAGE, in_groups
 from gleason_jax.networks.architecture import Architecture, Layer, Module
-from gleason_jax.networks.forward import POOL_PADDING, forward, padding
+from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, forward, padding
 from gleason_jax.networks.weights import Weights, fold_batch_norm
 from gleason_kernels.cpu.fused import Blocks, PackedLayer, Window, fused_layer, in_lanes, pack_layer, unwritten
 
@@ -36,9 +36,9 @@ class CpuBackend:
         folded, packed = fold_batch_norm(architecture, weights), {}
         for number, layer in enumerate(architecture.layers):
             arrays, bits = folded[layer.name], self.bits if layer in late and layer.separable else max(self.bits, 16)
-            packed[layer.name] = pack_layer(
-                arrays["kernel"], arrays["bias"], arrays.get("depthwise"), bits, number == 0
-            )
+            takes_image = number == 0
+            kernel = arrays["kernel"] * INPUT_SCALE if takes_image else arrays["kernel"]
+            packed[layer.name] = pack_layer(kernel, arrays["bias"], arrays.get("depthwise"), bits, takes_image)
         return packed
 
     def run(self, weights: PackedWeights, pixels: jax.Array, neighbors: jax.Array, count: jax.Array) -> Maps:

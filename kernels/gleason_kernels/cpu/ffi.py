@@ -6,7 +6,6 @@ The offsets are those of XLA's stable C interface, `xla/ffi/api/c_api.h`, in 64-
 
 import ctypes
 import functools
-import mmap
 import threading
 import zlib
 from collections.abc import Callable, Sequence
@@ -17,6 +16,7 @@ import llvmlite.binding
 import numpy as np
 
 from gleason_kernels.cpu.pointers import (
+    HUGE_PAGE_ADVICE,
     c_function,
     call,
     calloc,
@@ -38,20 +38,30 @@ _METADATA_EXTENSION = 1
 # Within XLA_FFI_CallFrame, XLA_FFI_Buffer and XLA_FFI_Api.
 _EXTENSION, _API, _CONTEXT, _OPERANDS, _RESULTS, _ATTRIBUTES = 1, 2, 3, 9, 14, 20
 _DATA, _DIMENSIONS = 3, 5
-_DESTROY_ERROR, _SCHEDULE, _COUNT_THREADS = 8, 17, 18
+_MAJOR_VERSION, _CREATE_ERROR, _DESTROY_ERROR, _SCHEDULE, _COUNT_THREADS = 4, 6, 8, 17, 18
+# Each struct starts with its size in bytes. Three lie within the frame, and each ends with the field that we read.
+_OPERANDS_WORDS, _RESULTS_WORDS, _ATTRIBUTES_WORDS = 5, 5, 6
+_RESOURCE_EXHAUSTED, _FAILED_PRECONDITION = 8, 9
 # Our one attribute is an array that starts with these, and goes on with the task's own settings.
 _TASK, _ITEMS, _SCRATCH_BYTES, _RESULT_BYTES, _SETTINGS = range(5)
 # A job outlives the call, because a helper thread may start only when all is done.
-_FRAME, _TOTAL, _CLAIMED, _DONE, _HOLDERS, _THREADS, _REQUEST = range(7)
+_FRAME, _TOTAL, _CLAIMED, _DONE, _HOLDERS, _THREADS, _FAILED, _REQUEST = range(8)
 _JOB_WORDS = _REQUEST + 5
 _CACHE_LINE, _HUGE_PAGE = 64, 2**21
-# Linux alone has this advice; 0 is every system's "no advice".
-_USE_HUGE_PAGES = getattr(mmap, "MADV_HUGEPAGE", 0)
 
 _compiling = threading.Lock()
 # Programs name a task by its place here. Its address would differ from run to run, and defeat XLA's cache.
 _tasks = np.zeros(4096, np.int64)
 llvmlite.binding.add_symbol("gleason_kernels_tasks", _tasks.ctypes.data)
+
+_MESSAGES = {
+    _RESOURCE_EXHAUSTED: ctypes.create_string_buffer(b"Out of memory in a CPU kernel."),
+    _FAILED_PRECONDITION: ctypes.create_string_buffer(b"XLA's C interface is not laid out as the CPU kernels expect."),
+}
+# An XLA_FFI_Error_Create_Args at each code's place, made ahead because a failed call may have no memory for it.
+_errors = np.zeros((max(_MESSAGES) + 1, 4), np.int64)
+_errors[list(_MESSAGES)] = [(28, 0, ctypes.addressof(message), code) for code, message in _MESSAGES.items()]
+llvmlite.binding.add_symbol("gleason_kernels_errors", _errors.ctypes.data)
 
 
 @inlined
@@ -61,12 +71,13 @@ def _array(buffer: int) -> tuple[int, Any]:
 
 @inlined
 def operand(frame: int, index: int) -> tuple[int, Any]:
-    """Its address and its shape."""
+    """The address and the shape of one of the call's inputs."""
     return _array(int64s(int64s(frame)[_OPERANDS])[index])
 
 
 @inlined
 def result(frame: int, index: int) -> tuple[int, Any]:
+    """The address and the shape of one of the call's outputs."""
     return _array(int64s(int64s(frame)[_RESULTS])[index])
 
 
@@ -77,6 +88,7 @@ def _attribute(frame: int) -> Any:
 
 @inlined
 def setting(frame: int, index: int) -> int:
+    """One of the integers that the task was called with as `settings`."""
     return _attribute(frame)[_SETTINGS + index]
 
 
@@ -88,8 +100,11 @@ def _work(address: int) -> None:
         attribute = _attribute(job[_FRAME])
         if not scratch:
             scratch = malloc(attribute[_SCRATCH_BYTES] + _CACHE_LINE)
-        task = int64s(symbol("gleason_kernels_tasks"))[attribute[_TASK]]
-        call(task, (job[_FRAME], item, scratch + -scratch % _CACHE_LINE))
+        if scratch:
+            task = int64s(symbol("gleason_kernels_tasks"))[attribute[_TASK]]
+            call(task, (job[_FRAME], item, scratch + -scratch % _CACHE_LINE))
+        else:
+            fetch_and_add(address + 8 * _FAILED, 1)
         fetch_and_add(address + 8 * _DONE, 1)
         item = fetch_and_add(address + 8 * _CLAIMED, 1)
     free(scratch)
@@ -129,7 +144,29 @@ def _ask_for_huge_pages(start: int, length: int) -> None:
     """XLA maps a program's memory anew for each run, and faults on small pages would take a sixth of the time."""
     if length >= 2 * _HUGE_PAGE:
         skipped = -start % _HUGE_PAGE
-        madvise(start + skipped, (length - skipped) // _HUGE_PAGE * _HUGE_PAGE, _USE_HUGE_PAGES)
+        madvise(start + skipped, (length - skipped) // _HUGE_PAGE * _HUGE_PAGE, HUGE_PAGE_ADVICE)
+
+
+@routine
+def _has_known_layout(frame: int) -> bool:
+    """A later XLA may add fields at a struct's end, but nowhere else."""
+    words = int64s(frame)
+    api = int64s(words[_API])
+    return (
+        words[0] > 8 * _ATTRIBUTES
+        and words[_OPERANDS + 1 - _OPERANDS_WORDS] == 8 * _OPERANDS_WORDS
+        and words[_RESULTS + 1 - _RESULTS_WORDS] == 8 * _RESULTS_WORDS
+        and words[_ATTRIBUTES + 1 - _ATTRIBUTES_WORDS] >= 8 * _ATTRIBUTES_WORDS
+        and api[0] > 8 * _COUNT_THREADS
+        and int32s(words[_API] + 8 * _MAJOR_VERSION)[0] == _API_VERSION[0]
+        and int64s(int64s(words[_RESULTS])[0])[0] > 8 * _DIMENSIONS
+    )
+
+
+@routine
+def _error(frame: int, code: int) -> int:
+    """A handler's answer that makes JAX raise the code's message."""
+    return call(int64s(int64s(frame)[_API])[_CREATE_ERROR], (symbol("gleason_kernels_errors") + 32 * code,))
 
 
 @functools.partial(c_function, "int64(int64)")
@@ -139,8 +176,12 @@ def _handle(frame: int) -> int:
         version = int32s(int64s(extension)[3] + 24)
         version[0], version[1] = _API_VERSION
         return 0
+    if not _has_known_layout(frame):
+        return _error(frame, _FAILED_PRECONDITION)
     _ask_for_huge_pages(result(frame, 0)[0], _attribute(frame)[_RESULT_BYTES])
     address = calloc(_JOB_WORDS, 8)
+    if not address:
+        return _error(frame, _RESOURCE_EXHAUSTED)
     job = int64s(address)
     job[_FRAME], job[_TOTAL], job[_HOLDERS] = frame, _attribute(frame)[_ITEMS], 1
     _ask(frame, _COUNT_THREADS, address, address + 8 * _THREADS, 0)
@@ -151,8 +192,9 @@ def _handle(frame: int) -> int:
     _work(address)
     while fetch_and_add(address + 8 * _DONE, 0) < job[_TOTAL]:
         sched_yield()
+    has_failed = job[_FAILED] > 0
     _release(address)
-    return 0
+    return _error(frame, _RESOURCE_EXHAUSTED) if has_failed else 0
 
 
 jax.ffi.register_ffi_target(_TARGET, jax.ffi.pycapsule(ctypes.c_void_p(_handle.address)), platform="cpu")

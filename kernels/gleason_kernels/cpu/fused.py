@@ -53,7 +53,7 @@ class PackedLayer(NamedTuple):
 
 @dataclass(frozen=True)
 class Blocks:
-    """`values` is `[blocks, h, h, channels]`: float32, or an image in uint8, which is read as (255 - value) / 128."""
+    """`values` is `[blocks, h, h, channels]`: float32, or a uint8 image, which is read as 255 - value."""
 
     values: jax.Array
     size: int
@@ -69,14 +69,17 @@ class Window:
 
 
 def in_lanes(floats: int) -> int:
-    """Channels that are padded to this many pass from layer to layer without a copy."""
+    """The count rounded up to whole vectors. Channels padded to it pass from layer to layer without a copy."""
     return -(-floats // LANES) * LANES
 
 
 def pack_layer(
     kernel: np.ndarray, bias: np.ndarray, taps: np.ndarray | None, bits: int, takes_image: bool = False
 ) -> PackedLayer:
-    """`kernel` is `[k, k, inputs, outputs]`. A large product is made in `bits`: 32 for floats, or 16 or 8."""
+    """A layer's weights as `fused_layer` takes them. `kernel` is `[k, k, inputs, outputs]`.
+
+    A large product is made in `bits`: 32 for floats, or 16 or 8.
+    """
     is_large = kernel.size >= _SMALLEST_INTEGER_PRODUCT and kernel.shape[-1] >= 8 and not takes_image
     kernel = kernel if takes_image else _padded_to_lanes(kernel, 2, np)
     packed, scales = pack(kernel.reshape(-1, kernel.shape[-1]), bits if is_large else 32)
@@ -173,8 +176,7 @@ def _gather_row(frame: int, block: int, y: int, length: int, target: int) -> Non
             memset(target, 0, floats * FLOAT_BYTES)
         elif setting(frame, _IS_IMAGE):
             for index in range(floats):
-                darkness = np.float32(255 - np.int32(uint8s(source)[start + index]))
-                float32s(target)[index] = darkness * np.float32(1 / 128)
+                float32s(target)[index] = np.float32(255 - np.int32(uint8s(source)[start + index]))
         else:
             for offset in range(0, floats * FLOAT_BYTES, VECTOR_BYTES):
                 store(target + offset, at_least(load(source + start * FLOAT_BYTES + offset), floor))

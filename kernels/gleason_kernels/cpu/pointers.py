@@ -1,14 +1,18 @@
 """What Numba lacks for talking to C: addresses, atomic counters and calls through pointers."""
 
-import zlib
+import mmap
+import os
+import pickle
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
 from llvmlite import ir
 from numba import types
+from numba.core.caching import FunctionCache
 from numba.extending import intrinsic as _intrinsic
+
+from gleason_kernels.cpu.verdict import sources_hash
 
 # Numba's decorators turn typing functions into callables of another signature.
 intrinsic: Callable[..., Any] = _intrinsic
@@ -17,17 +21,21 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cpython_w
 routine: Callable[..., Any] = numba.njit(**_OPTIONS)
 inlined: Callable[..., Any] = numba.njit(**_OPTIONS, forceinline=True)
 
-_SOURCES_HASH = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 _WORD = ir.IntType(64)
 
 
 def c_function(signature: str, function: Any) -> Any:
     """Compiles a function for C to call, or loads it from Numba's cache."""
     # Numba notices changes only in the function's own file, and names its cache after this.
-    function.__qualname__ += f"_{_SOURCES_HASH}"
+    function.__qualname__ += f"_{sources_hash()}"
+    cached = numba.cfunc(signature, cache=True, error_model="numpy")
     try:
-        return numba.cfunc(signature, cache=True, error_model="numpy")(function)
-    except RuntimeError:  # Neither the package's folder nor the user's can be written to.
+        try:
+            return cached(function)
+        except (EOFError, pickle.UnpicklingError):  # The cached code was cut off.
+            FunctionCache(function).flush()
+            return cached(function)
+    except (RuntimeError, OSError):  # No folder can be written to, or the disk is full.
         return numba.cfunc(signature, error_model="numpy")(function)
 
 
@@ -36,8 +44,11 @@ def _from_c(name: str, arguments: int) -> Any:
 
 
 malloc, calloc, free = _from_c("malloc", 1), _from_c("calloc", 2), _from_c("free", 1)
-memcpy, memset, sched_yield = _from_c("memcpy", 3), _from_c("memset", 3), _from_c("sched_yield", 0)
-madvise = _from_c("madvise", 3)
+memcpy, memset = _from_c("memcpy", 3), _from_c("memset", 3)
+# These two only save time, and are skipped where they are lacking. Linux alone has the advice to use huge pages.
+HUGE_PAGE_ADVICE = getattr(mmap, "MADV_HUGEPAGE", 0)
+madvise = _from_c("madvise", 3) if HUGE_PAGE_ADVICE else inlined(lambda _start, _length, _advice: 0)
+sched_yield = _from_c("sched_yield", 0) if hasattr(os, "sched_yield") else inlined(lambda: 0)
 
 
 def _pointer_to(kind: types.Type) -> Callable[..., Any]:
