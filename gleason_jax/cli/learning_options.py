@@ -10,6 +10,7 @@ import typer
 from gleason_jax.cli import console
 from gleason_jax.errors import UsageError
 from gleason_jax.memory import keep_freed_memory
+from gleason_jax.vocabulary import CLASSES
 
 if TYPE_CHECKING:
     from gleason_jax.training.data.source import DataOptions
@@ -29,17 +30,28 @@ Width = Annotated[float | None, option("Recipe", "Multiplies every layer's chann
 Steps = Annotated[int | None, option("Recipe", "Steps of each stage.", min=1)]
 CheckpointEvery = Annotated[int, option("Machines", "Steps between checkpoints.", min=1)]
 Workers = Annotated[int | None, option("Machines", "Processes that draw training examples.", min=0)]
+Without = Annotated[list[str] | None, option("Data", "Go on although the data has none of this: GP3, GP4 or GP5.")]
+KeepWeak = Annotated[bool, typer.Option("--keep-weak", help="Save a result even if it is no better than guessing.")]
 
 
 @contextmanager
 def open_workspace(
-    out: Path, cache: Path | None = None, checkpoint_every: int = 500, workers: int | None = None
+    out: Path,
+    cache: Path | None = None,
+    checkpoint_every: int = 500,
+    workers: int | None = None,
+    *,
+    without: list[str] | None = None,
+    keep_weak: bool = False,
 ) -> Iterator["Workspace"]:
     keep_freed_memory()
     from gleason_jax.training.workspace import Workspace
 
     with console.reporting_errors(), console.task_progress() as on_progress:
-        yield Workspace(out, cache, checkpoint_every, workers, on_progress)
+        patterns = tuple(name.upper() for name in without or ())
+        if unknown := set(patterns) - set(CLASSES[1:]):
+            raise UsageError(f"--without is {min(unknown)}; it must be GP3, GP4 or GP5.")
+        yield Workspace(out, cache, checkpoint_every, workers, on_progress, patterns, keep_weak)
 
 
 def data_options(mpp: float | None, mask_scheme: str | None, labels: list[str] | None) -> "DataOptions":

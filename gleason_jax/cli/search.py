@@ -10,10 +10,12 @@ from gleason_jax.cli import console
 from gleason_jax.cli.learning_options import (
     Cache,
     CheckpointEvery,
+    KeepWeak,
     Labels,
     MaskScheme,
     Mpp,
     Out,
+    Without,
     Workers,
     data_options,
     given,
@@ -28,6 +30,8 @@ def search(
     mpp: Mpp = None,
     mask_scheme: MaskScheme = None,
     labels: Labels = None,
+    without: Without = None,
+    keep_weak: KeepWeak = False,
     cache: Cache = None,
     preset: Annotated[
         Literal["tiny", "small", "paper"] | None, option("Search", "Default: small with data, and tiny without.")
@@ -48,7 +52,7 @@ def search(
     workers: Workers = None,
 ) -> None:
     """Search the 15,925,248 Xception architectures. The default --out is runs/search."""
-    with open_workspace(out, cache, checkpoint_every, workers) as workspace:
+    with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
         import jax
 
         from gleason_jax.search import outputs, run

@@ -9,12 +9,14 @@ from gleason_jax.cli import console
 from gleason_jax.cli.learning_options import (
     Cache,
     CheckpointEvery,
+    KeepWeak,
     Labels,
     MaskScheme,
     Mpp,
     Out,
     Steps,
     Width,
+    Without,
     Workers,
     data_options,
     open_workspace,
@@ -44,6 +46,8 @@ def train(
     mpp: Mpp = None,
     mask_scheme: MaskScheme = None,
     labels: Labels = None,
+    without: Without = None,
+    keep_weak: KeepWeak = False,
     cache: Cache = None,
     recipe: RecipeName = None,
     architecture: ArchitectureFile = None,
@@ -56,7 +60,7 @@ def train(
     process_id: ProcessId = None,
 ) -> None:
     """Train networks and their second stage, from annotated slides to a model folder."""
-    with open_workspace(out, cache, checkpoint_every, workers) as workspace:
+    with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
         from gleason_jax.training.hosts import join_processes
 
         # Before any other use of JAX.
@@ -82,6 +86,8 @@ def tune(
     mpp: Mpp = None,
     mask_scheme: MaskScheme = None,
     labels: Labels = None,
+    without: Without = None,
+    keep_weak: KeepWeak = False,
     cache: Cache = None,
     recipe: RecipeName = None,
     architecture: ArchitectureFile = None,
@@ -93,7 +99,7 @@ def tune(
     """Search for the optimizer's and the augmentation's settings, and write a recipe for train."""
     from gleason_jax.training import tuning
 
-    with open_workspace(out, cache, checkpoint_every, workers) as workspace:
+    with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
         chosen = _recipe(recipe, architecture, width, steps, is_fine_tuning=bool(start))
         options = data_options(mpp, mask_scheme, labels)
         _, loss = tuning.tune(data, workspace, chosen, trials, options, _model(start) if start else None)
@@ -107,6 +113,8 @@ def distill(
     mpp: Mpp = None,
     mask_scheme: MaskScheme = None,
     labels: Labels = None,
+    without: Without = None,
+    keep_weak: KeepWeak = False,
     cache: Cache = None,
     recipe: RecipeName = "small",
     architecture: ArchitectureFile = None,
@@ -119,7 +127,7 @@ def distill(
     process_id: ProcessId = None,
 ) -> None:
     """Teach one small network to give an ensemble's output. The slides need no labels."""
-    with open_workspace(out, cache, checkpoint_every, workers) as workspace:
+    with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
         from gleason_jax.training.hosts import join_processes
 
         # Before any other use of JAX.
@@ -136,11 +144,12 @@ def recalibrate(
     out: Annotated[Path, typer.Option(help="The new model folder.", show_default=False)],
     model: Annotated[str, typer.Option(help="The model folder to start from, or 'starter'.")] = "starter",
     mpp: Mpp = None,
+    keep_weak: KeepWeak = False,
 ) -> None:
     """Refit a model's thresholds and SVM to your own slide grades. The networks stay as they are."""
     from gleason_jax.training import recalibration
 
-    with open_workspace(out) as workspace:
+    with open_workspace(out, keep_weak=keep_weak) as workspace:
         result, left_out = recalibration.recalibrate(_model(model), data, workspace, data_options(mpp, None, None))
     for slide, reason in left_out.items():
         console.out.print(console.printable(f"Left out {slide}: {reason}"), style="yellow")
@@ -185,6 +194,8 @@ def _summarize(
             console.out.print(console.printable(f"{topic}: {text}".replace("_", " ")))
             if figures.get("composites"):
                 console.out.print("The second stage's figures are optimistic: they rest on composite slides.")
+    if model.settings.notice:
+        console.out.print(console.printable(model.settings.notice), style="yellow")
     if model.svm is None:
         console.out.print("Some grades have too few slides for an SVM, so this model grades by the ISUP rule.")
     console.out.print(

@@ -1,12 +1,13 @@
 """A search's two streams of sheets: one trains the shared weights, and the other scores architectures."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import compress
 
 from gleason_jax.search.generated import SPACINGS, GeneratedSheets
 from gleason_jax.search.settings import SearchSettings
+from gleason_jax.training import checks
 from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cases import assign_folds, train_split
 from gleason_jax.training.data.cell_store import StoredImage
@@ -27,6 +28,9 @@ class SearchData:
     description: str
     # Fingerprints of the images that train the shared weights.
     trained_on: tuple[str, ...] = ()
+    # What the winner is checked on, and the patterns that the shared weights never see.
+    tuning_images: Sequence[StoredImage] = ()
+    absent_patterns: Sequence[str] = ()
 
     def feed(self, stage: Stage, seed: int, workers: int) -> Feed:
         def batches(steps: range, part: slice) -> Iterator[tuple[Sheet, Sheet]]:
@@ -47,15 +51,23 @@ def generated_data(settings: SearchSettings) -> SearchData:
     return SearchData(training, tuning, GENERATED)
 
 
-def split_images(images: Sequence[StoredImage], settings: SearchSettings) -> SearchData:
-    """Tunes on the data's `tune` split, or else on a quarter of the `train` split's cases."""
+def split_images(images: Sequence[StoredImage], settings: SearchSettings, without: Collection[str] = ()) -> SearchData:
+    """Tunes on the data's `tune` split, or else on a quarter of the `train` split's cases.
+
+    Refuses training cases that lack a class, unless it is one of the patterns in `without`.
+    """
     training, tuning = train_split(images), [image for image in images if image.source.split == _TUNE]
     if not tuning:
         is_held = assign_folds(training, _TUNING_FOLDS, settings.seed) == 0
         training, tuning = list(compress(training, ~is_held)), list(compress(training, is_held))
+    absent = checks.check_classes(checks.label_counts(training), without, "Without the tuning cases, the data")
+    checks.check_classes(checks.label_counts(tuning), checks.PATTERNS, "The tuning data")
+    checks.warn_of(absent)
     return SearchData(
         SheetSampler(training, settings.stage.sampling, 2 * settings.seed),
         SheetSampler(tuning, settings.stage.sampling, 2 * settings.seed + 1),
         describe_images(images),
         tuple(sorted({image.fingerprint for image in training})),
+        tuning,
+        absent,
     )

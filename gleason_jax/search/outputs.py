@@ -21,8 +21,11 @@ from gleason_jax.networks.xception import Xception
 from gleason_jax.search import figures, speed
 from gleason_jax.search.data import GENERATED, SearchData
 from gleason_jax.search.settings import SearchSettings
+from gleason_jax.training import checks
 from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.sheets import Sheet
+from gleason_jax.training.finishing import score_cells
+from gleason_jax.training.held_out import hold_out
 from gleason_jax.training.workspace import Workspace
 from gleason_jax.vocabulary import CELL_UM
 
@@ -47,10 +50,10 @@ class Outcome:
 
 def write_outputs(outcome: Outcome, data: SearchData, workspace: Workspace, settings: SearchSettings) -> dict:
     winner, out = outcome.winner, workspace.out
+    if data.description != GENERATED and not (out / WINNER_FOLDER / SETTINGS_FILE).exists():
+        save_model(_checked(_winner_model(outcome, data, settings), data, workspace), out / WINNER_FOLDER)
     write_json(out / "architecture.json", described := {"kernels": winner.kernels, "width": winner.width})
     write_json(out / "recipe.json", {"architecture": described, **settings.model_dump(include={"mpp", "stain_target"})})
-    if data.description != GENERATED and not (out / WINNER_FOLDER / SETTINGS_FILE).exists():
-        save_model(_winner_model(outcome, data, settings), out / WINNER_FOLDER)
     ((seconds, _),) = speed.time_biopsy(
         [winner], settings, functools.partial(workspace.on_progress, "Timing the winner")
     )
@@ -94,6 +97,13 @@ def summarize(report: dict) -> str:
         f"receptive field {report['receptive_field_um']:,.0f} µm, "
         f"{report['slides_per_hour']:,.0f} standard biopsies an hour on {report['device']}{members}"
     )
+
+
+def _checked(winner: Model, data: SearchData, workspace: Workspace) -> Model:
+    """Shared weights are rough, so they need only tell tumor from the rest. If they cannot, the rewards were noise."""
+    scores = score_cells(list(hold_out(winner, "tissue", data.tuning_images)))
+    problems = checks.auc_problems(scores["tumor_auc"], "the winner's tuning cells")
+    return checks.accepted(checks.with_gaps(winner, {*data.absent_patterns, *workspace.without}), problems, workspace)
 
 
 def _winner_model(outcome: Outcome, data: SearchData, settings: SearchSettings) -> Model:

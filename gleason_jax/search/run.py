@@ -2,22 +2,20 @@
 
 import functools
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import jax
 import numpy as np
-import safetensors.numpy
 from flax import nnx
 
 from gleason_jax.errors import UsageError
 from gleason_jax.files import write_json
 from gleason_jax.inference.devices import enable_compilation_cache
-from gleason_jax.models.folder import save_arrays
 from gleason_jax.networks.architecture import Architecture
 from gleason_jax.networks.supernet import Supernet, as_table
+from gleason_jax.networks.weights import Weights
 from gleason_jax.search import speed
 from gleason_jax.search.controller import IS_OPTION
 from gleason_jax.search.data import SearchData, generated_data, split_images
@@ -25,6 +23,7 @@ from gleason_jax.search.outputs import OUTPUTS, Outcome, write_outputs
 from gleason_jax.search.settings import SearchSettings
 from gleason_jax.search.step import Rules, StepSettings, search_step, start_search
 from gleason_jax.search.target import best_within, relative_costs
+from gleason_jax.training.checks import check_tumor_is_outlined, excused_patterns
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.loop import run_steps
@@ -37,7 +36,10 @@ def search(
 ) -> dict:
     """Searches, or resumes, and writes the results. Gives the contents of `report.json`."""
     if data:
-        sheets = split_images(workspace.load_images(find_sources(data, options), settings, options), settings)
+        check_tumor_is_outlined(sources := find_sources(data, options))
+        sheets = split_images(
+            workspace.load_images(sources, settings, options), settings, excused_patterns(workspace, "search")
+        )
     else:
         sheets = generated_data(settings)
     return write_outputs(find_architecture(sheets, workspace, settings), sheets, workspace, settings)
@@ -46,7 +48,7 @@ def search(
 def find_architecture(data: SearchData, workspace: Workspace, settings: SearchSettings) -> Outcome:
     if settings.random_candidates > settings.stage.steps:
         raise UsageError(f"{settings.random_candidates} candidates cannot share {settings.stage.steps} steps.")
-    if not (workspace.folder / "search.json").exists():
+    if not workspace.has_begun("search"):
         for path in filter(Path.exists, (workspace.out / name for name in OUTPUTS)):
             raise UsageError(f"{path} is not from a search in this folder, and would be lost. Choose another --out.")
     enable_compilation_cache()
@@ -89,10 +91,10 @@ class _Searcher:
         return best
 
     def _train(self, name: str, steps: int, forced: np.ndarray) -> tuple[Supernet, dict[str, np.ndarray]]:
-        settings, folder = self.settings.changed({"stage": {"steps": steps}}), self.workspace.folder / name
+        settings = self.settings.changed({"stage": {"steps": steps}})
         supernet = Supernet(settings.width, settings.seed, compute_type(settings.precision), settings.rematerialize)
-        result = folder / "result.safetensors"
-        if not result.exists():
+
+        def train(folder: Path) -> Weights:
             graph, state = start_search(supernet, StepSettings.of(settings))
             costs = np.zeros(IS_OPTION.shape) if self.costs is None else self.costs
             state = run_steps(
@@ -110,9 +112,9 @@ class _Searcher:
                 "probabilities": state.probabilities,
                 "rewards": state.rewards,
             }
-            save_arrays(supernet.weights() | jax.device_get(history), result)
-            shutil.rmtree(folder / "checkpoints")
-        found = safetensors.numpy.load_file(result)
+            return supernet.weights() | jax.device_get(history)
+
+        found = self.workspace.finished_or_trained(self.workspace.folder / name / "result.safetensors", train)
         supernet.load_weights(found)
         return supernet, found
 

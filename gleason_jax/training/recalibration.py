@@ -8,6 +8,7 @@ import numpy as np
 
 from gleason_jax.errors import UsageError
 from gleason_jax.files import fingerprint
+from gleason_jax.grading.isup import grade_index
 from gleason_jax.inference.engine import Engine
 from gleason_jax.metrics import share
 from gleason_jax.models.folder import save_model
@@ -15,11 +16,13 @@ from gleason_jax.models.model import Model
 from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.runs.pipeline import map_slides
 from gleason_jax.tables import name_key
+from gleason_jax.training import checks
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions, Source
 from gleason_jax.training.lineage import calibrated_on, derived_notice
 from gleason_jax.training.second_stage import FOLDS, MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
 from gleason_jax.training.workspace import Workspace
+from gleason_jax.vocabulary import GRADES
 
 
 def recalibrate(
@@ -34,13 +37,13 @@ def recalibrate(
         raise UsageError(f"{workspace.out} already holds a model. Choose another --out.")
     model.check_trained()
     sources = [s for s in find_sources(data, options) if s.grade_group is not None and s.split == TRAIN]
-    _check_enough([GradedCells(np.empty(0), s.grade_group or 0, _case(s)) for s in sources])
+    _check_enough([GradedCells(np.empty(0), s.grade_group or 0, _case(s)) for s in sources if not s.is_other_stain])
     seen = set(model.settings.trained_on)
     if known := [source.image for source in sources if fingerprint(source.image) in seen]:
         raise UsageError(
             f"The networks were trained on {len(known)} of these slides, such as {known[0]}. Leave those out."
         )
-    requests = [SlideRequest(source.image, options.mpp, source.mpp) for source in sources]
+    requests = [SlideRequest(source.image, options.mpp, source.mpp, source.stain) for source in sources]
     slides, left_out, used = [], {}, []
     for source, mapped in zip(sources, map_slides(Engine(model), requests), strict=True):
         if heatmap := mapped.heatmap:
@@ -67,7 +70,10 @@ def recalibrate(
         notice=derived_notice(model.settings, f"Recalibrated on {len(slides)} slides"),
     )
     result = replace(result.with_provenance({"second_stage": report, "parent": model.label}), svm=stage.svm)
-    save_model(result, workspace.out)
+    called = [grade_index(slide.grading(stage.thresholds, stage.svm).grade_group) for slide in slides]
+    problems = checks.second_stage_problems(report, np.bincount(called, minlength=len(GRADES)).tolist())
+    result = checks.with_gaps(result, set(checks.PATTERNS) - checks.patterns_of(model))
+    save_model(result := checks.accepted(result, problems, workspace), workspace.out)
     return result, left_out
 
 

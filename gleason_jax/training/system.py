@@ -1,13 +1,14 @@
 """The whole system from data: pre-training, refinement on folds, the ensemble and its second stage."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gleason_jax import __version__
 from gleason_jax.errors import UsageError
@@ -17,12 +18,15 @@ from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.resnet import ResNet18, load_torch_weights
 from gleason_jax.networks.weights import Weights
 from gleason_jax.networks.xception import Xception
+from gleason_jax.training import checks
 from gleason_jax.training.data.cases import assign_folds, case_numbers, train_split
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions
+from gleason_jax.training.familiar_tissue import with_familiarity
 from gleason_jax.training.finishing import finish_model, score_cells, with_stain_range
 from gleason_jax.training.held_out import hold_out
+from gleason_jax.training.lineage import derived_notice
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.workspace import Workspace, describe_images
 from gleason_jax.vocabulary import CLASSES, TrainingPrecision
@@ -51,6 +55,7 @@ def train(
         replace(source, split=PRETRAINING) if source.data_set >= len(data) and source.split == TRAIN else source
         for source in find_sources([*data, *pretraining_data], options)
     ]
+    checks.check_tumor_is_outlined(sources)
     return train_on_images(workspace.load_images(sources, recipe, options), workspace, recipe, start)
 
 
@@ -59,6 +64,7 @@ def train_on_images(
 ) -> Model | None:
     training, pretraining = train_split(images), [image for image in images if image.source.split == PRETRAINING]
     fold_of = assign_folds(training, recipe.folds, recipe.seed)
+    absent = check_folds(training, fold_of, range(recipe.folds), checks.excused_patterns(workspace, "run"), start)
     described = {
         "recipe": recipe.model_dump(mode="json"),
         "data": describe_images(images),
@@ -77,8 +83,25 @@ def train_on_images(
     model = Model(settings, tuple(member for networks, _ in folds for member in networks.members))
     model = finish_model(model, folds, recipe.composites, recipe.seed, workspace.on_progress)
     model = with_stain_range(with_split_scores(model, unseen_by(start, images)), training, start)
-    save_model(model, workspace.out)
+    model = checks.with_gaps(model, {*absent, *workspace.without}, checks.patterns_of(start))
+    if not any(images for _, images in folds):
+        model = checks.with_notice(model, "It has not been measured: it had seen all its cases before.")
+    model = checks.accepted(model, checks.model_problems(model, workspace.without), workspace)
+    save_model(model := with_familiarity(model, training), workspace.out)
     return model
+
+
+def check_folds(
+    images: Sequence[StoredImage], fold_of: np.ndarray, folds: Iterable[int], without: set[str], start: Model | None
+) -> list[str]:
+    """Refuses data in which a class is missing, or would be once a fold is held out. Gives the absent patterns."""
+    excused = without | checks.patterns_of(start)
+    absent = checks.check_classes(checks.label_counts(images), excused)
+    for fold in folds:
+        counts = checks.label_counts(list(compress(images, fold_of != fold)))
+        checks.check_classes(counts, excused, f"With the cases of fold {fold + 1} held out, the training data")
+    checks.warn_of(absent)
+    return absent
 
 
 def train_fold(
@@ -135,8 +158,13 @@ def inherit(recipe: Recipe, model: Model) -> Recipe:
 
 
 def new_settings(
-    workspace: Workspace, recipe: Recipe, images: Sequence[StoredImage], parent: Model | None
+    workspace: Workspace,
+    recipe: Recipe,
+    images: Sequence[StoredImage],
+    parent: Model | None,
+    change: str = "Fine-tuned",
 ) -> ModelSettings:
+    """The settings of networks trained on `images`. `change` says in the notice how they came from `parent`."""
     seen = {image.fingerprint for image in images} | set(parent.settings.trained_on if parent else ())
     return ModelSettings(
         name=workspace.out.resolve().name,
@@ -144,6 +172,7 @@ def new_settings(
         mpp=recipe.mpp,
         stain_target=recipe.stain_target,
         trained=True,
+        notice=derived_notice(parent.settings, f"{change} on {len(images):,} images") if parent else "",
         licence=parent.settings.licence if parent else "",
         provenance={
             "gleason_jax": __version__,
@@ -152,6 +181,7 @@ def new_settings(
             "parent": parent.label if parent else None,
         },
         trained_on=tuple(sorted(seen)),
+        calibrated_on=tuple(sorted(set(parent.settings.calibrated_on) - seen)) if parent else (),
     )
 
 

@@ -11,13 +11,15 @@ from gleason_jax.errors import TrainingError, UsageError
 from gleason_jax.files import write_json
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
+from gleason_jax.training import checks
 from gleason_jax.training.data.cases import assign_folds, train_split
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions
+from gleason_jax.training.finishing import score_cells
 from gleason_jax.training.held_out import HeldOut, hold_out
 from gleason_jax.training.losses import cross_entropy
 from gleason_jax.training.recipe import AdamW, Recipe, RmsProp, Stage
-from gleason_jax.training.system import inherit, new_settings, train_fold, unseen_by
+from gleason_jax.training.system import check_folds, inherit, new_settings, train_fold, unseen_by
 from gleason_jax.training.workspace import Workspace, describe_images
 
 if TYPE_CHECKING:
@@ -42,12 +44,14 @@ def tune(
     except ImportError as error:
         raise UsageError("Tuning needs Optuna. Install the 'tune' extra: pip install '.[tune]'.") from error
     recipe = inherit(recipe, start).changed({"pretraining": None}) if start else recipe
-    images = workspace.load_images(find_sources(data, options), recipe, options)
+    checks.check_tumor_is_outlined(sources := find_sources(data, options))
+    images = workspace.load_images(sources, recipe, options)
     training = train_split(images)
-    is_held = assign_folds(training, recipe.folds, recipe.seed) == 0
+    fold_of = assign_folds(training, recipe.folds, recipe.seed)
+    check_folds(training, fold_of, [0], checks.excused_patterns(workspace, "tuning"), start)
+    is_held = fold_of == 0
     fitted, held = list(compress(training, ~is_held)), unseen_by(start, list(compress(training, is_held)))
-    if not any((image.cell_labels != Label.UNLABELLED).any() for image in held):
-        raise UsageError("The held-out fold has no labelled cells that the networks have not seen.")
+    checks.check_classes(checks.label_counts(held), checks.PATTERNS, "The held-out fold, less the cases seen before,")
     workspace.claim(
         "tuning",
         {"recipe": recipe.model_dump(mode="json"), "data": describe_images(images), "start": start and start.label},
@@ -74,10 +78,14 @@ def tune(
         except TrainingError:
             study.tell(trial, state=states.PRUNED)
         else:
-            study.tell(trial, balanced_loss(list(hold_out(Model(settings, members), "tissue", held))))
+            held_out = list(hold_out(Model(settings, members), "tissue", held))
+            trial.set_user_attr("scores", score_cells(held_out))
+            study.tell(trial, balanced_loss(held_out))
         workspace.on_progress("Trials", done + 1, trials)
     if not study.get_trials(states=(states.COMPLETE,)):
         raise TrainingError("Every trial's loss stopped being finite. Start from a lower learning rate.")
+    scores = study.best_trial.user_attrs.get("scores", {})
+    checks.accept(checks.cell_problems(scores, "the best trial's held-out cells", workspace.without), workspace)
     stage = _suggest(optuna.trial.FixedTrial(study.best_params), recipe.stage_of(0))
     best = recipe.changed({"refinement": [stage.model_dump()]})
     write_json(workspace.out / "recipe.json", best.model_dump(mode="json"))

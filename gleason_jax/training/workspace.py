@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import logging
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from gleason_jax.files import write_json
 from gleason_jax.inference.devices import enable_compilation_cache
 from gleason_jax.models.folder import SETTINGS_FILE, save_arrays
 from gleason_jax.networks.network import Network
+from gleason_jax.networks.weights import Weights
 from gleason_jax.threads import usable_cores
 from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cell_store import CellStore, StoredImage
@@ -36,7 +38,7 @@ OnProgress = Callable[[str, int, int], None]
 
 @dataclass(frozen=True)
 class Workspace:
-    """The model goes into `out`, and all else into `out/training`. No other field changes the result."""
+    """The model goes into `out`, and all else into `out/training`. No other field changes the weights."""
 
     out: Path
     # For the stored cells, which runs on the same data can share.
@@ -45,6 +47,9 @@ class Workspace:
     # Processes that draw sheets. Default: none beside a CPU's own training, else most of the cores.
     workers: int | None = None
     on_progress: OnProgress = lambda _what, _done, _total: None
+    # Patterns that the user accepts to train without, and whether a result at chance level is saved.
+    without: tuple[str, ...] = ()
+    keep_weak: bool = False
 
     @property
     def folder(self) -> Path:
@@ -64,11 +69,15 @@ class Workspace:
             return 0 if jax.default_backend() == "cpu" else min(usable_cores() - 1, 12)
         return self.workers
 
+    def has_begun(self, name: str) -> bool:
+        """Whether `claim` has recorded a run of this name."""
+        return (self.folder / f"{name}.json").exists()
+
     def claim(self, name: str, description: Mapping[str, object]) -> None:
         """Records what the folder is for, or refuses to go on if it was for something else."""
         record = self.folder / f"{name}.json"
         described = json.loads(json.dumps({"format_version": FORMAT_VERSION, **description}))
-        if record.exists():
+        if self.has_begun(name):
             stored = json.loads(record.read_bytes())
             if differing := [key for key in described if stored.get(key) != described[key]]:
                 raise UsageError(
@@ -80,6 +89,11 @@ class Workspace:
             write_json(record, described)
 
     def load_images(self, sources: Sequence[Source], recipe: Reading, options: DataOptions) -> list[StoredImage]:
+        """Stores each image's cells, or finds them stored. Those that a table gives another stain are left out."""
+        if others := [source.image.name for source in sources if source.is_other_stain]:
+            logging.getLogger(__name__).warning("Left out as not H&E: %d, such as %s.", len(others), others[0])
+        if not (sources := [source for source in sources if not source.is_other_stain]):
+            raise UsageError("No image is stained with H&E.")
         store = CellStore(self.cells_folder, recipe.mpp, recipe.stain_target, options)
         if jax.process_count() > 1:
             list(store.load_all(sources[jax.process_index() :: jax.process_count()]))
@@ -114,18 +128,31 @@ class Workspace:
 
     def run_task(self, name: str, network: Network, make_task: Callable[[], Task]) -> None:
         """Trains `network` in place, or loads what the stage of this name gave before."""
-        folder, result = self.folder / name, self.weights_file(name)
+
+        def train(folder: Path) -> Weights:
+            task = make_task()
+            fit(
+                network, task, folder, self.checkpoint_every, lambda done: self.on_progress(name, done, task.feed.steps)
+            )
+            return network.weights()
+
+        network.load_weights(self.finished_or_trained(self.weights_file(name), train))
+
+    def finished_or_trained(self, result: Path, train: Callable[[Path], Weights]) -> Weights:
+        """The arrays in a stage's `result` file. If there is none yet, `train` makes them in that file's folder.
+
+        Every process trains, and only the first writes.
+        """
         if result.exists():
-            network.load_weights(safetensors.numpy.load_file(result))
-            return
+            return safetensors.numpy.load_file(result)
         enable_compilation_cache()
-        task = make_task()
-        fit(network, task, folder, self.checkpoint_every, lambda done: self.on_progress(name, done, task.feed.steps))
+        arrays = train(result.parent)
         if jax.process_index() == 0:
-            save_arrays(network.weights(), result)
-            shutil.rmtree(folder / "checkpoints")
+            save_arrays(arrays, result)
+            shutil.rmtree(result.parent / "checkpoints")
             plot_curves(self.folder)
-        multihost_utils.sync_global_devices(name)
+        multihost_utils.sync_global_devices(result.parent.name)
+        return arrays
 
     def weights_file(self, stage_name: str) -> Path:
         return self.folder / stage_name / "weights.safetensors"

@@ -37,13 +37,15 @@ SECONDS = np.array([[0.05, 0.1, 0.15, 0]] * 13)
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
-    table = lab.write_lab(tmp_path_factory.mktemp("lab"), 8)
+    table = lab.write_lab(tmp_path_factory.mktemp("lab"), 12)
     table.with_name("search.json").write_text(json.dumps(SETTINGS))
     return table
 
 
 def arguments(table, out, *more):
-    return "search", table, "--out", out, "--settings", table.with_name("search.json"), "--workers", 0, *more
+    # So few steps are not sure to learn anything.
+    settings = "--settings", table.with_name("search.json"), "--workers", 0, "--keep-weak"
+    return "search", table, "--out", out, *settings, *more
 
 
 @pytest.fixture(scope="module")
@@ -84,7 +86,7 @@ def test_a_search_leaves_a_winner_of_the_right_cost_and_its_figures(searched):
     assert list(report["kernels"].values()) == kernels and report["slides_per_hour"] > 0
     assert sum(report["probabilities"]["middle1"].values()) == pytest.approx(1)
     assert min((out / name).stat().st_size for name in ("decisions.png", "architecture.png")) > 10_000
-    assert len(load_model(out / "winner").settings.trained_on) == 6, "a quarter of the cases only tune"
+    assert len(load_model(out / "winner").settings.trained_on) == 9, "a quarter of the cases only tune"
 
 
 def test_only_what_is_sampled_moves(searched):
@@ -135,6 +137,7 @@ def test_training_takes_the_architecture_or_starts_from_the_shared_weights(searc
     out, _ = searched
     monkeypatch.setattr(workspace.Workspace, "run_stage", lambda *_: None)
     monkeypatch.setattr(system, "finish_model", lambda model, *_: model)
+    monkeypatch.setattr(system, "with_familiarity", lambda model, _images: model)
     shared = safetensors.numpy.load_file(out / "training/supernet/result.safetensors")
     for name, options in (
         ("recipe", ("--recipe", out / "recipe.json")),
@@ -146,6 +149,15 @@ def test_training_takes_the_architecture_or_starts_from_the_shared_weights(searc
         assert model.settings.architecture == load_model(out / "winner").settings.architecture
     size = model.settings.architecture.kernels[0]
     np.testing.assert_array_equal(model.members[0]["entry1_1.depthwise"], shared[f"entry1_1.depthwise{size}"])
+
+
+def test_a_search_that_learned_nothing_names_no_winner(searched, table, tmp_path):
+    shutil.copytree(searched[0] / "training", tmp_path / "training")
+    found = safetensors.numpy.load_file(result := tmp_path / "training/supernet/result.safetensors")
+    safetensors.numpy.save_file(found | {name: 0 * found[name] for name in found if name.startswith("head")}, result)
+    outcome = run(*(word for word in arguments(table, tmp_path) if word != "--keep-weak"))
+    assert outcome.exit_code == 1 and "did not work" in outcome.output
+    assert [path.name for path in tmp_path.iterdir()] == ["training"]
 
 
 def test_a_speed_out_of_reach_is_refused_before_the_search(table, untimed):

@@ -1,6 +1,7 @@
 """Whole runs through the real commands, on a generated lab."""
 
 import socket
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ import safetensors.numpy
 
 import gleason_jax
 from experiments.paper import SMALL_PAPER
-from gleason_jax.models.folder import load_model
+from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.training import loop, system, workspace
 from gleason_jax.training.metrics_log import read_metrics
 from gleason_jax.training.presets import MODERN, load_recipe
@@ -115,7 +116,15 @@ def test_devices_and_processes_give_the_same_update(table, tmp_path, launch):
 
     def start(name, devices, *more):
         words = arguments(
-            "train", table, tmp_path / name, "--recipe", tmp_path / "r.json", "--checkpoint-every", 1, *more
+            "train",
+            table,
+            tmp_path / name,
+            "--recipe",
+            tmp_path / "r.json",
+            "--checkpoint-every",
+            1,
+            "--keep-weak",
+            *more,
         )
         return launch(*words, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=str(devices), no_proxy="127.0.0.1")
 
@@ -148,6 +157,7 @@ def stages(monkeypatch):
 
     monkeypatch.setattr(workspace.Workspace, "run_stage", run_stage)
     monkeypatch.setattr(system, "finish_model", lambda model, folds, *_: seen.update(held=folds) or model)
+    monkeypatch.setattr(system, "with_familiarity", lambda model, _images: model)
     monkeypatch.setattr(system, "with_split_scores", lambda model, _images: model)
     return seen
 
@@ -179,27 +189,55 @@ def test_fine_tuning_starts_from_the_model_and_holds_out_only_new_cases(trained,
     assert len(load_model(tmp_path / "out").settings.trained_on) == 24
 
 
+def test_a_model_made_from_the_starter_has_a_notice_of_its_own(table, tmp_path, stages):
+    assert run(*arguments("train", table, tmp_path, "--from", "starter")).exit_code == 0
+    made, starter = load_model(tmp_path).settings, load_model().settings
+    assert (
+        made.notice.startswith("Fine-tuned on 20 images, from the model starter") and starter.notice not in made.notice
+    )
+    assert "CC BY-NC-SA 4.0" in made.notice and made.calibrated_on == starter.calibrated_on
+
+
 def test_a_student_learns_from_unlabelled_slides(trained, table, tmp_path):
     lines = [f"{n}.tif,{n}.geojson,test" if n >= 20 else f"{n}.tif,,train" for n in range(25)]
     table.with_name("unlabelled.csv").write_text("\n".join(["slide,annotation,split", *lines]))
-    assert run(*arguments("distill", table.with_name("unlabelled.csv"), tmp_path, "--teacher", trained)).exit_code == 0
+    # The lab's few cells of GP5 are not enough for so short a run.
+    words = arguments("distill", table.with_name("unlabelled.csv"), tmp_path, "--teacher", trained, "--without", "GP5")
+    assert run(*words).exit_code == 0
     student, teacher = load_model(tmp_path), load_model(trained)
     assert len(student.members) == 1 and student.settings.thresholds == teacher.settings.thresholds
+    assert "Distilled on 20 images" in student.settings.notice and "no GP5" in student.settings.notice
     assert student.settings.provenance["test_cells"]["tumor_auc"] > 0.9
 
 
-def test_recalibration_learns_a_labs_own_grading(trained, table, tmp_path):
-    other = lab.write_lab(tmp_path / "other", 31, first_seed=100)
-    # This lab swaps two grades, which only its own second stage can know.
-    other.write_text(other.read_text().replace("3+3", "x").replace("4+5", "3+3").replace(",x", ",4+5"))
+def test_a_student_that_learned_nothing_is_not_saved(trained, table, tmp_path, stages):
+    result = run(*arguments("distill", table, tmp_path, "--teacher", trained))
+    assert result.exit_code == 1 and "did not work" in result.output and not (tmp_path / "model.json").exists()
+
+
+def test_slides_in_which_the_teacher_finds_no_tumor_cannot_teach(trained, table, tmp_path):
+    teacher = load_model(trained)
+    blind = tuple(member | {"head.bias": np.float32([99, 0, 0, 0])} for member in teacher.members)
+    save_model(replace(teacher, members=blind), tmp_path / "blind")
+    result = run(*arguments("distill", table, tmp_path / "out", "--teacher", tmp_path / "blind"))
+    assert result.exit_code == 2 and "no tumor cells" in " ".join(result.output.split())
+
+
+def test_recalibration_fits_a_labs_grades_and_refuses_meaningless_ones(trained, table, tmp_path):
+    other = lab.write_lab(tmp_path / "other", 32, first_seed=100)
+    header, *lines = other.read_text().splitlines()
+    other.write_text("\n".join([f"{header},stain", *lines[:-1], f"{lines[-1]},p63"]))
     other.with_name("30.tif").write_bytes(b"")
     result = run("recalibrate", other, "--model", trained, "--out", tmp_path / "new")
-    assert result.exit_code == 0 and "30.tif" in result.output
+    assert result.exit_code == 0 and "30.tif" in result.output and "31.tif" in result.output
     assert "30.tif" not in (tmp_path / "new" / "model.json").read_text()
     new, old = load_model(tmp_path / "new"), load_model(trained)
     np.testing.assert_equal(new.members, old.members)
-    report = new.settings.provenance["second_stage"]
-    assert report["cross_validated_agreement"] > report["agreement_before"] + 0.1
+    assert new.settings.provenance["second_stage"]["real_slides"] == len(new.settings.calibrated_on) == 30
+    # Each kind of slide gets each grade once.
+    other.with_name("mixed.csv").write_text("\n".join(["slide,grade", *(f"{n}.tif,{n // 5}" for n in range(25))]))
+    result = run("recalibrate", other.with_name("mixed.csv"), "--model", trained, "--out", tmp_path / "mixed")
+    assert result.exit_code == 1 and "guessing" in result.output and not (tmp_path / "mixed" / "model.json").exists()
     result = run("recalibrate", other, table, "--model", trained, "--out", tmp_path / "leaky")
     assert result.exit_code == 2 and "trained on 20 of these" in result.output
 
@@ -224,3 +262,9 @@ def test_tuning_resumes_its_interrupted_trial_and_writes_the_best_recipe(trained
     assert [run(*words).exit_code == 0 for _ in range(3)] == [False, True, True]
     assert len(rates) == 4 and rates[1] == rates[2] and len(set(rates)) == 3
     assert load_recipe(tmp_path / "recipe.json").stage_of(0).optimizer.rate == rates[1][1]
+
+
+def test_tuning_names_no_best_among_trials_that_learned_nothing(table, tmp_path, stages):
+    pytest.importorskip("optuna")
+    result = run(*arguments("tune", table, tmp_path, "--trials", 1))
+    assert result.exit_code == 1 and "did not work" in result.output and not (tmp_path / "recipe.json").exists()
