@@ -45,7 +45,10 @@ def evaluate(
     readers: Annotated[Path | None, typer.Option(help="Other readers' reads, to compare with the model.")] = None,
     grade_column: Annotated[str | None, typer.Option(help="The column of GRADES to judge.")] = None,
     reference_column: Annotated[str | None, typer.Option(help="The reference's column of grades.")] = None,
-    model: Annotated[Path | None, typer.Option(help="The model that gave the grades, for the threshold plots.")] = None,
+    model: Annotated[Path | None, typer.Option(help="The model that gave the grades. Default: the starter.")] = None,
+    include_seen: Annotated[
+        bool, typer.Option("--include-seen", help="Also score slides that the model was trained or calibrated on.")
+    ] = False,
     development: Annotated[
         Path | None, typer.Option(help="Results of other cases, to refit the second stage on.")
     ] = None,
@@ -53,7 +56,8 @@ def evaluate(
 ) -> None:
     """Compare grades with a reference: agreement, kappa, ROC curves and readers, with intervals."""
     from gleason_jax.evaluation import gleason
-    from gleason_jax.evaluation.study import load_study
+    from gleason_jax.evaluation.seen import SeenCheck
+    from gleason_jax.evaluation.study import grades_table, load_study
     from gleason_jax.evaluation.writing import write_results
     from gleason_jax.models.folder import STARTER, load_model
     from gleason_jax.reports.html import format_interval
@@ -62,9 +66,11 @@ def evaluate(
         _check_outputs(json_file, page)
         if bool(development) != bool(development_reference):
             raise UsageError("--development and --development-reference go together.")
-        study = load_study(grades, reference, readers, grade_column, reference_column)
+        judged = load_model(model or STARTER)
+        was_seen = SeenCheck(grades_table(grades), judged, is_named=bool(model))
+        study = load_study(grades, reference, readers, grade_column, reference_column, was_seen, include_seen)
         others = load_study(development, development_reference) if development and development_reference else None
-        result = gleason.evaluate(study, by or (), load_model(model or STARTER), others)
+        result = gleason.evaluate(study, by or (), judged, others)
         write_results(result, "evaluation.html", json_file, page)
     console.out.print(f"{result['count']:,} slides, {result['tumor_count']:,} of them with tumor. Intervals are 95%.")
     for name in ("agreement", "tumor_agreement", "kappa", "quadratic_kappa"):
@@ -74,6 +80,15 @@ def evaluate(
     for reason, names in result["left_out"].items():
         listed = ", ".join(names[:_NAMED]) + ", and more in --json" * (len(names) > _NAMED)
         console.out.print(console.printable(f"Left out, {reason}: {len(names)} ({listed})"), style="yellow")
+    if include_seen and study.seen:
+        console.out.print(
+            f"Optimistic: the model was trained or calibrated on {len(study.seen)} slides.", style="yellow"
+        )
+    if study.unchecked:
+        remark = (
+            "could not be checked against the model's training data. That takes its --model, and the slides' files."
+        )
+        console.out.print(f"{len(study.unchecked):,} slides {remark}", style="yellow")
 
 
 def reader_study(

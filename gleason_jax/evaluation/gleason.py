@@ -21,6 +21,7 @@ def evaluate(study: Study, by: Sequence[str], model: Model, development: Study |
     """`not_computed` says why a part is missing. `model` serves only if it is the one that gave the grades."""
     slides, missing = study.slides, {}
     result: dict[str, Any] = {"format_version": FORMAT_VERSION, **_agreement(slides), "left_out": study.left_out}
+    result |= {"seen_in_training": study.seen, "includes_seen": study.includes_seen, "unchecked": study.unchecked}
     result["cases"] = len({slide.case for slide in slides})
     result["models"] = sorted({slide.row["model"] for slide in slides} - {""})
     result["subgroups"] = _subgroups(slides, by)

@@ -1,7 +1,7 @@
 """A model's grades, joined to the reads of a reference panel and of other readers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from gleason_jax.vocabulary import GRADES
 # An ID says more of a slide than a picture's or a file's name beside it.
 _NAME_COLUMNS = ("slide", "slide_id", "image_id", *columns.SLIDE)
 _WIDE_PREFIX = "grade_"
+_SEEN = "seen in training"
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,14 @@ class Study:
     left_out: dict[str, list[str]]
     # Graded and read, with or without a majority.
     read_slides: list[StudySlide]
+    # Graded slides that shaped the model, whether they are left out, and the slides of which that is not known.
+    seen: list[str]
+    includes_seen: bool
+    unchecked: list[str]
+
+
+def grades_table(grades: Path) -> Path:
+    return grades / "grades.csv" if grades.is_dir() else grades
 
 
 def load_study(
@@ -75,9 +84,13 @@ def load_study(
     readers: Path | None = None,
     grade_column: str | None = None,
     reference_column: str | None = None,
+    was_seen: Callable[[Row], bool | None] = lambda _row: None,
+    include_seen: bool = False,
 ) -> Study:
-    rows = _slide_rows(grades / "grades.csv" if grades.is_dir() else grades)
-    column = _grade_column(rows[0], grade_column, "--grade-column")
+    """Joins the tables. Slides for which `was_seen` holds are left out, with their cases' other slides."""
+    rows = _slide_rows(grades_table(grades))
+    # Beside a model's grade there may be a pathologist's, passed through from the manifest.
+    column = _grade_column(rows[0], grade_column or ("grade" if "grade" in rows[0].fields else None), "--grade-column")
     slides = parse_rows(rows, lambda row: StudySlide(_name(row), row, _called(row, column)))
     if repeated := [name for name, count in Counter(slide.name for slide in slides).items() if count > 1]:
         raise UsageError(f"{grades} lists {repeated[0]} twice.")
@@ -86,18 +99,30 @@ def load_study(
         if table and (strangers := _join(_slide_rows(table), column, slides, index, is_panel)):
             left_out[f"in {table.name} but not among the grades"] += strangers
     needed = min(2, max(len(slide.panel) for slide in slides))
+    verdicts = {slide.name: was_seen(slide.row) for slide in slides if slide.called}
+    seen_cases = {slide.case for slide in slides if verdicts.get(slide.name) and not include_seen}
     for slide in slides:
         slide.reference = _majority(list(slide.panel.values()), needed)
         if not slide.called:
             left_out[f"not graded ({slide.row['status'] or 'no grade'})"].append(slide.name)
+        elif slide.case in seen_cases:
+            left_out[_SEEN if verdicts[slide.name] else f"of a case {_SEEN}"].append(slide.name)
         elif not slide.reference:
             reason = {0: "no reference", 1: "only one read"}.get(len(slide.panel), "no majority among the readers")
             left_out[reason].append(slide.name)
-    if not (joined := [slide for slide in slides if slide.called and slide.reference]):
+    graded = [slide for slide in slides if slide.called and slide.case not in seen_cases]
+    if not (joined := [slide for slide in graded if slide.reference]):
         reasons = "; ".join(f"{len(names)} {reason}, such as {names[0]}" for reason, names in left_out.items())
-        raise UsageError(f"No slide has both a grade and a reference: {reasons}.")
-    named_once = {reason: list(dict.fromkeys(names)) for reason, names in left_out.items()}
-    return Study(joined, named_once, [slide for slide in slides if slide.called and slide.panel])
+        hint = " To score the slides that the model has seen, add --include-seen." if seen_cases else ""
+        raise UsageError(f"No slide with both a grade and a reference is left: {reasons}.{hint}")
+    return Study(
+        joined,
+        {reason: list(dict.fromkeys(names)) for reason, names in left_out.items()},
+        [slide for slide in graded if slide.panel],
+        [name for name, verdict in verdicts.items() if verdict],
+        include_seen,
+        [slide.name for slide in joined if verdicts[slide.name] is None],
+    )
 
 
 def _slide_rows(table: Path) -> list[Row]:

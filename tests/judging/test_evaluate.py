@@ -240,3 +240,15 @@ def test_sensitivity_to_thresholds_and_to_one_readers_labels(tmp_path):
     )
     run(*words)
     assert "--model" in json.loads((tmp_path / "e.json").read_text())["not_computed"]["thresholds"]
+
+
+def test_names_join_in_either_unicode_form():
+    assert SlideIndex(["pathologie\u0301/e\u0301.svs"]).find("pathologi\u00e9/\u00e9") == 0
+
+
+def test_a_reference_names_all_its_bad_rows_and_a_chosen_column_overrules_the_others(evaluate):
+    grades = ["slide,grade,ISUP", "a,1,5", "b,1,1", "c,1,"]
+    reference = ["slide,ISUP,gleason_score", "a,5,3+3", "b,1,6", "c,1,ASAP"]
+    message = " ".join(evaluate(grades, reference).split())
+    assert "line 2: isup '5' and gleason_score '3+3' contradict" in message and "line 4: 'ASAP'" in message
+    assert evaluate(grades, reference, "--reference-column", "ISUP")["agreement"]["value"] == pytest.approx(2 / 3)
