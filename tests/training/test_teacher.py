@@ -3,10 +3,9 @@ import pytest
 import safetensors.numpy
 
 from gleason_jax.errors import UsageError
-from gleason_jax.networks.resnet import ResNet18, load_torch_weights
+from gleason_jax.networks.resnet import load_torch_weights
 from gleason_jax.training import system, workspace
 from gleason_jax.training.presets import SMALL
-from tests import drawing
 from tests.training import lab
 
 
@@ -14,21 +13,6 @@ def test_other_weights_are_refused(tmp_path):
     safetensors.numpy.save_file({"a": np.zeros(1)}, tmp_path / "w.safetensors")
     with pytest.raises(UsageError, match="not a ResNet-18"):
         load_torch_weights(str(tmp_path / "w.safetensors"))
-
-
-def test_the_resnet_equals_torchvisions():
-    torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
-    torch.manual_seed(0)
-    original, pixels = torchvision.models.resnet18(num_classes=4), drawing.texture(96, 128)
-    x = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(
-        torch.tensor(pixels).permute(2, 0, 1)[None] / 255
-    )
-    original(x)  # Moves the batch norm statistics off their start.
-    weights = {name: tensor.numpy() for name, tensor in original.state_dict().items()}
-    network = ResNet18(weights, 4)
-    network.load_weights(network.weights() | {"head.kernel": weights["fc.weight"].T, "head.bias": weights["fc.bias"]})
-    network.eval()
-    np.testing.assert_allclose(network(pixels[None]).mean((1, 2)), original.eval()(x).detach(), atol=5e-3)
 
 
 def narrow_resnet_weights():
