@@ -1,6 +1,9 @@
 """Workers on a Ray cluster. They read the slides themselves, and send their results back to be stored."""
 
 import logging
+import signal
+import socket
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
@@ -26,6 +29,7 @@ except ImportError as error:
 _SLIDES_A_TASK, _TASKS_A_WORKER = 8, 2
 _MAX_LOSSES_A_SLIDE = 3
 _WAIT_FOR_WORKERS_SECONDS = 600
+_CONNECT_SECONDS = 20
 
 
 class _Actor:
@@ -133,15 +137,33 @@ class Cluster:
 
 @contextmanager
 def connect(address: str) -> Iterator[None]:
-    """A connection that the caller has made already is used, and left open."""
+    """Joins the cluster at `address`. A connection that the caller has made already is used, and left open."""
     if ray.is_initialized():
         yield
         return
+    _check_listening(address)
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
-        raise UsageError(f"There is no Ray cluster at {address}: {error}") from error
+    except ray.exceptions.AuthenticationError as error:
+        raise UsageError(f"Ray's authentication failed for the cluster at {address}. {error}") from error
+    except (ConnectionError, RuntimeError, ValueError) as error:
+        raise UsageError(f"The Ray cluster at {address} cannot be joined: {error.__cause__ or error}") from error
+    finally:
+        # Ray takes this signal over, and the run would stop without a word and with another exit status.
+        if on_sigterm is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_sigterm)
     try:
         yield
     finally:
         ray.shutdown()
+
+
+def _check_listening(address: str) -> None:
+    """Ray would try a wrong HOST:PORT for many minutes, and then not say what was wrong with it."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if host:
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        except (OSError, ValueError) as error:
+            raise UsageError(f"There is no Ray cluster at {address}: {error}") from error

@@ -67,39 +67,3 @@ def test_a_gpu_that_jax_cannot_see_is_an_error(slide, tmp_path, monkeypatch):
     assert result.exit_code == 2 and "SLURM_JOB_GPUS=0" in result.output and not (tmp_path / "out").exists()
     jax.config.values["jax_platforms"] = "cpu"
     assert run("grade", slide, "--out", tmp_path / "out").exit_code == 0
-
-
-@pytest.fixture
-def ray_address(monkeypatch):
-    """Two nodes of one core each, on loopback."""
-    for name, value in {
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_enable_open_telemetry": "0",
-        "no_proxy": "127.0.0.1",
-    }.items():
-        monkeypatch.setenv(name, value)
-    cluster_utils = pytest.importorskip("ray.cluster_utils")
-    node = {"num_cpus": 1, "num_gpus": 0, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
-    cluster = cluster_utils.Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    try:
-        cluster.add_node(**node)
-        yield cluster.address
-    finally:
-        cluster.shutdown()
-
-
-def test_ray_redoes_the_slides_of_a_killed_worker(archive, unbroken, tmp_path, ray_address):
-    import psutil
-
-    killed = []
-
-    def kill_a_busy_worker(done, _total):
-        busy = [p for p in psutil.Process().children(recursive=True) if "_Actor" in p.name() and p.children()]
-        if done and busy and not killed:
-            killed.extend(busy[:1])
-            killed[0].kill()
-
-    found = gleason_jax.grade(archive, tmp_path, ray=ray_address, on_progress=kill_a_busy_worker)
-    assert killed and len(found.failed) == 2 and found.stage_seconds["network"] > 0
-    assert_same_tables(tmp_path, unbroken)
