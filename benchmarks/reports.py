@@ -18,7 +18,8 @@ from gleason_jax.jobs.regrading import regraded
 from gleason_jax.models.folder import load_model
 from gleason_jax.reports.cohort import write_report
 from gleason_jax.runs.inputs import SlideRequest
-from gleason_jax.runs.plans import Plan, Shard, plan_slides
+from gleason_jax.runs.planning import Planner
+from gleason_jax.runs.plans import Plan, Shard
 from gleason_jax.runs.store import ResultStore
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
 
@@ -30,7 +31,7 @@ def main(few: int = 10, many: int = 2000, close_ups: int = 4) -> None:
         write_synthetic_biopsy(slide := Path(scratch, "standard.tiff"))
         first = ResultStore(gleason_jax.grade(slide, Path(scratch, "first")).table.parent)
         (entry,) = filter(None, (row.entry for row in first.rows()))
-        finished = regraded(first, entry, model, with_copies=True)
+        finished = regraded(first, entry, model, None, with_copies=True)
         for name, count in (("warm-up", 2), ("few", few), ("many", many)):
             store, links = (
                 ResultStore.create(Path(scratch, name)),
@@ -38,7 +39,9 @@ def main(few: int = 10, many: int = 2000, close_ups: int = 4) -> None:
             )
             for link in links:
                 link.hardlink_to(slide)
-            plan = Plan(model.label, plan_slides(list(map(SlideRequest, links)), model.networks_hash, "tissue"))
+            plan = Plan(
+                model.label, Planner(store).slides(list(map(SlideRequest, links)), model.networks_hash, "tissue")
+            )
             store.start(plan, Shard(), {})
             for planned in plan.slides:
                 store.add(planned, planned.sources[0], finished)

@@ -8,6 +8,7 @@ __version__ = "0.3.0"
 # Loaded on first use, so that importing the package, and `--help`, do not import JAX.
 _EXPORTS = {
     "CasePrediction": "assistant.explaining",
+    "Core": "grading.cores",
     "Explainer": "assistant.explaining",
     "Explanation": "assistant.explaining",
     "Grader": "api",
@@ -16,6 +17,7 @@ _EXPORTS = {
     "Run": "runs.results",
     "SlideResult": "runs.results",
     "UsageError": "errors",
+    "drop": "api",
     "grade": "api",
     "merge": "api",
     "predict_case": "assistant.explaining",
@@ -23,6 +25,7 @@ _EXPORTS = {
 }
 __all__ = [
     "CasePrediction",
+    "Core",
     "Explainer",
     "Explanation",
     "Grader",
@@ -31,6 +34,7 @@ __all__ = [
     "Run",
     "SlideResult",
     "UsageError",
+    "drop",
     "grade",
     "merge",
     "predict_case",
@@ -38,9 +42,10 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from gleason_jax.api import Grader, grade, merge, regrade
+    from gleason_jax.api import Grader, drop, grade, merge, regrade
     from gleason_jax.assistant.explaining import CasePrediction, Explainer, Explanation, predict_case
     from gleason_jax.errors import UsageError
+    from gleason_jax.grading.cores import Core
     from gleason_jax.grading.grade import Grading
     from gleason_jax.grading.pieces import Piece
     from gleason_jax.runs.results import Run, SlideResult

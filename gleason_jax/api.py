@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from gleason_jax.errors import UsageError
+from gleason_jax.jobs.dropping import drop_rows
 from gleason_jax.jobs.regrading import regrade_folder
 from gleason_jax.models.folder import STARTER, load_model
 from gleason_jax.models.model import Model
 from gleason_jax.runs.inputs import collect_requests
 from gleason_jax.runs.plans import Shard
 from gleason_jax.runs.readers import DEFAULT_TIMEOUT, start_reader
-from gleason_jax.runs.results import Run
+from gleason_jax.runs.results import Run, SlideResult
 from gleason_jax.runs.store import ResultStore
 from gleason_jax.vocabulary import Context, Precision
 
@@ -114,6 +115,15 @@ def merge(folder: AnyPath) -> Run:
     return Run(
         tuple(row.result for row in rows), store.table, missing_shards=tuple(map(str, store.missing_shards(rows)))
     )
+
+
+def drop(folder: AnyPath, slides: AnyPath | Iterable[AnyPath]) -> tuple[SlideResult, ...]:
+    """Takes slides out of the tables of `folder`, and gives their rows.
+
+    A slide is named by its path or its file name. A folder's path names all slides under it.
+    """
+    names = [slides] if isinstance(slides, str | os.PathLike) else slides
+    return drop_rows(Path(folder), list(map(os.fspath, names)))
 
 
 def _trained_model(folder: AnyPath | None) -> Model:

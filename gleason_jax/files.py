@@ -7,18 +7,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-_SAMPLE_BYTES = 1 << 16
+SAMPLE_BYTES = 1 << 16
 
 
-def fingerprint(path: Path) -> str:
-    """A hash of a file's size and of 16 samples spread over it: the same for a renamed copy, and quick for a slide."""
+def digest(*facts: object) -> str:
+    """A short hash of values that print alike on every machine."""
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+
+def fingerprint(path: Path, samples: int = 16) -> str:
+    """A hash of a file's size and of samples spread over it: the same for a renamed copy, and quick for a slide."""
     size = path.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
+    found = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
-        for offset in (*range(0, size, max(size // 16, _SAMPLE_BYTES)), max(size - _SAMPLE_BYTES, 0)):
+        for offset in (*range(0, size, max(size // samples, SAMPLE_BYTES)), max(size - SAMPLE_BYTES, 0)):
             file.seek(offset)
-            digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()[:16]
+            found.update(file.read(SAMPLE_BYTES))
+    return found.hexdigest()[:16]
 
 
 @contextmanager

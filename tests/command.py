@@ -1,9 +1,11 @@
 import csv
 import time
 
+import numpy as np
 from typer.testing import CliRunner
 
 from gleason_jax.cli.main import app
+from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.runs import journal
 
 
@@ -26,11 +28,15 @@ def wait_for(process, is_ready):
 
 def assert_same_tables(folder, other):
     """Probabilities may differ in their last digits with the slides that share a batch."""
-    for table in ("grades", "pieces", "cases"):
+    for table in ("grades", "pieces", "cores", "cases"):
         for found, expected in zip(rows(folder, table), rows(other, table), strict=True):
             for name in [name for name in expected if name.startswith("p_") and expected[name]]:
                 assert abs(float(found.pop(name)) - float(expected.pop(name))) < 1e-3
             assert found == expected
+            if path := expected.get("heatmap"):
+                np.testing.assert_allclose(
+                    *(Heatmap.load(one / path).probabilities for one in (folder, other)), atol=1e-3
+                )
 
 
 def journaled(folder):

@@ -1,4 +1,4 @@
-"""`gleason-jax grade`, `regrade`, `merge` and `demo`."""
+"""`gleason-jax grade`, `regrade`, `merge`, `drop` and `demo`."""
 
 from collections import Counter
 from pathlib import Path
@@ -79,6 +79,20 @@ def merge(results: Results) -> None:
     _conclude(run)
 
 
+def drop(
+    results: Results,
+    slides: Annotated[list[str], typer.Argument(help="Paths or file names of slides, or a folder that held them.")],
+) -> None:
+    """Take slides out of the tables and their cases. Grading a slide again brings it back."""
+    import gleason_jax
+
+    with console.reporting_errors():
+        dropped = gleason_jax.drop(results, slides)
+    for result in dropped[:_SLIDES_LISTED]:
+        console.out.print(console.printable(f"{result.slide}: dropped. It was {result.grade or result.status}."))
+    console.out.print(f"Rows dropped: {len(dropped)}.")
+
+
 def demo(out: Out) -> None:
     """Draw a synthetic biopsy and grade it, to try the tool without a slide."""
     from gleason_jax.slides.synthetic import write_synthetic_biopsy
@@ -106,6 +120,8 @@ def _conclude(run: "Run", notice: str = "") -> None:
         kept = f" {run.kept} kept from earlier runs." * bool(run.kept)
         limit = f" {run.compile_seconds:.1f} s of it was compiling, and the limit was {run.limit}." * bool(run.limit)
         console.out.print(f"It took {run.seconds:.1f} s.{limit}{kept}")
+    for note in run.notes:
+        console.out.print(console.printable(note), style="yellow")
     if run.missing_shards:
         console.out.print(f"Shards that have not finished: {', '.join(run.missing_shards)}.", style="yellow")
     console.out.print(
@@ -119,8 +135,8 @@ def _describe(result: "SlideResult") -> str:
     if not (grading := result.grading):
         return f"{result.status}. {result.message}"
     certainty = f"p = {grading.probabilities[grading.grade]:.2f}" if grading.probabilities else "by the ISUP rule"
-    text = f"{grading.grade} ({certainty}), {grading.tumor_pct:.0f}% tumor in {result.tissue_mm2:.1f} mm²"
-    if grading.rule_score:
+    text = f"{grading.grade} ({certainty}) in {result.tissue_mm2:.1f} mm²"
+    if grading.is_tumor:
         patterns = f"GP3 {grading.gp3_pct:.0f}%, GP4 {grading.gp4_pct:.0f}%, GP5 {grading.gp5_pct:.0f}%"
-        text += f"; {patterns}; ISUP rule {grading.rule_score} ({grading.rule_grade})"
+        text += f"; Gleason {grading.gleason_score}, {grading.tumor_pct:.1f}% tumor; {patterns}"
     return text + f"; flags: {', '.join(result.flags)}" * bool(result.flags)

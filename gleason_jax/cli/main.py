@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _COMMANDS: dict[str, tuple[Callable, ...]] = {
-    "Grading": (grade.grade, grade.demo, grade.regrade, grade.merge, diagnose.inspect, diagnose.doctor),
+    "Grading": (grade.grade, grade.demo, grade.regrade, grade.merge, grade.drop, diagnose.inspect, diagnose.doctor),
     "Results": (judge.report, judge.evaluate, judge.reader_study),
     "Training": (search.search, train.train, train.tune, train.distill, train.recalibrate),
     "Assistant": (assist.train_classifier, assist.predict, assist.account, assist.serve, assist.export_feedback),

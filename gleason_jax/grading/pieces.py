@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse.csgraph import dijkstra
 
+from gleason_jax.grading.evidence import touching_groups
 from gleason_jax.grading.grade import Grading, grade_cells
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.svm import Svm
@@ -21,7 +22,7 @@ class Piece:
     # x, y, width and height in level-0 pixels.
     box_px: tuple[int, int, int, int]
     tissue_mm2: float
-    # The longest way through the piece, and the part of it that passes tumor.
+    # The longest way through the piece, and the part of it that passes tumor, which is 0 for non-tumor.
     length_mm: float
     tumor_length_mm: float
     grading: Grading
@@ -29,11 +30,8 @@ class Piece:
 
 def grade_pieces(heatmap: Heatmap, thresholds: Thresholds, svm: Svm | None) -> tuple[Piece, ...]:
     """From the top of the slide down. Cells that touch, at a corner too, are one piece."""
-    mask = heatmap.mask
-    numbers, _ = ndimage.label(mask, np.ones((3, 3)))
-    cells, owners, probabilities = np.argwhere(mask), numbers[mask], heatmap.probabilities[mask]
-    groups = np.split(np.argsort(owners, kind="stable"), np.cumsum(np.bincount(owners)[1:-1]))
-    distances, previous = _distances_from_ends(cells, mask.shape, groups)
+    cells, probabilities, groups = heatmap.cell_positions, heatmap.cell_probabilities, piece_cells(heatmap)
+    distances, previous = _distances_from_ends(cells, heatmap.mask.shape, groups)
     is_tumor, shares = cell_classes(probabilities, thresholds) != NON_TUMOR, heatmap.cell_tissue_shares
     pieces = []
     for group in groups:
@@ -43,6 +41,8 @@ def grade_pieces(heatmap: Heatmap, thresholds: Thresholds, svm: Svm | None) -> t
         chords = np.diff(cells[[*path[::_CHORD_CELLS], path[-1]]], axis=0)
         length_mm = float(np.hypot(*chords.T).sum() + 1) * CELL_UM / 1000
         steps = distances[group].astype(int)
+        grading = grade_cells(probabilities[group], thresholds, svm, cells[group])
+        tumor_steps = len(np.unique(steps[is_tumor[group]])) if grading.is_tumor else 0
         corner, size = cells[group].min(0)[::-1], np.ptp(cells[group], axis=0)[::-1] + 1
         box = np.round([*(corner * heatmap.pitch_px + heatmap.origin_px), *(size * heatmap.pitch_px)]).astype(int)
         pieces.append(
@@ -50,11 +50,16 @@ def grade_pieces(heatmap: Heatmap, thresholds: Thresholds, svm: Svm | None) -> t
                 box_px=tuple(box.tolist()),
                 tissue_mm2=float(shares[group].sum()) * CELL_MM2,
                 length_mm=length_mm,
-                tumor_length_mm=length_mm * len(np.unique(steps[is_tumor[group]])) / len(np.unique(steps)),
-                grading=grade_cells(probabilities[group], thresholds, svm),
+                tumor_length_mm=length_mm * tumor_steps / len(np.unique(steps)),
+                grading=grading,
             )
         )
     return tuple(pieces)
+
+
+def piece_cells(heatmap: Heatmap) -> list[np.ndarray]:
+    """For each piece, its cells as indices into the heatmap's `cell_positions`."""
+    return [own for (own,) in ndimage.value_indices(touching_groups(heatmap.cell_positions)).values()]
 
 
 def _distances_from_ends(

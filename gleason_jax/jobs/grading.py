@@ -14,8 +14,10 @@ from gleason_jax.jobs.worker import Workforce
 from gleason_jax.models.model import Model
 from gleason_jax.runs.clock import StageClock
 from gleason_jax.runs.inputs import SlideRequest
-from gleason_jax.runs.plans import Plan, PlannedSlide, Shard, plan_slides
-from gleason_jax.runs.results import Run, SlideResult
+from gleason_jax.runs.planning import Planner
+from gleason_jax.runs.plans import Plan, PlannedSlide, Shard
+from gleason_jax.runs.results import FinishedSlide, Run, SlideResult
+from gleason_jax.runs.slide_files import file_state
 from gleason_jax.runs.store import ResultStore
 
 # Called with the slides done, in fractions of a slide, and the slides in all.
@@ -40,9 +42,12 @@ def run_job(job: Job, workforce: Workforce, on_progress: OnProgress | None = Non
     """The whole job, from files to the written tables, for any model. Benchmarks time this."""
     started, clock, described = time.perf_counter(), StageClock(), workforce.describe()
     store, precision = ResultStore.create(job.out), described["precision"]
-    slides = plan_slides(job.requests, job.model.networks_hash, described["context"])
+    planner = Planner(store)
+    slides = planner.slides(job.requests, job.model.networks_hash, described["context"])
+    dropped, uncased = planner.left_out(slides)
     # Shards may run on devices with other defaults, so only a precision that was asked for is part of the plan.
-    plan = Plan(job.model.label, slides, job.shard.count, precision if (job.arguments or {}).get("precision") else None)
+    asked_precision = precision if (job.arguments or {}).get("precision") else None
+    plan = Plan(job.model.label, slides, job.shard.count, asked_precision, dropped, uncased)
     own = [position for position in range(len(slides)) if Shard.of(position, job.shard.count) == job.shard]
     store.start(plan, job.shard, _describe(job, described))
     results: dict[int, SlideResult] = {}
@@ -63,11 +68,12 @@ def run_job(job: Job, workforce: Workforce, on_progress: OnProgress | None = Non
         if todo:
             store.write_tables()
             written = time.monotonic()
-            with closing(workforce.finish([job.requests[position] for position in todo], clock, advance)) as finishing:  # type: ignore[type-var]
+            requests = [replace(job.requests[position], cores=slides[position].cores) for position in todo]
+            with closing(workforce.finish(requests, clock, advance)) as finishing:  # type: ignore[type-var]
                 for number, finished in finishing:
                     planned, fallback = slides[todo[number]], job.requests[todo[number]].fallback_mpp
                     source = planned.sources[finished.result.mpp == (fallback, fallback)]
-                    results[todo[number]] = store.add(planned, source, finished)
+                    results[todo[number]] = store.add(planned, source, _vouched_for(planned, finished))
                     if time.monotonic() - written > _TABLE_EVERY_SECONDS:
                         store.write_tables()
                         written = time.monotonic()
@@ -77,9 +83,9 @@ def run_job(job: Job, workforce: Workforce, on_progress: OnProgress | None = Non
             {"finished": len(results), "kept": kept, **times, "stage_seconds": clock.seconds, "limit": clock.limit}
         )
         rows = store.write_tables()
-    cases = {row.planned.key: row.result.case for row in rows}
+    listed = {row.planned.key: row.planned for row in rows}
     return Run(
-        tuple(replace(results[n], slide=slides[n].slide, case=cases[slides[n].key]) for n in own),
+        tuple(listed.get(slides[n].key, slides[n]).shown(results[n]) for n in own),
         store.table,
         time.perf_counter() - started,
         clock.compile_seconds,
@@ -87,18 +93,27 @@ def run_job(job: Job, workforce: Workforce, on_progress: OnProgress | None = Non
         kept,
         clock.limit,
         tuple(map(str, store.missing_shards(rows))),
+        tuple(planner.notes(slides, dropped, uncased)),
     )
 
 
 def _stored(store: ResultStore, planned: PlannedSlide, model: Model, precision: str) -> SlideResult | None:
-    """If only the second stage has changed, it is applied to the stored heatmap."""
+    """If only the second stage or the stated number of cores has changed, the stored heatmap is regraded."""
     for entry in store.whole_entries(planned):
         if entry.result.status != "failed" and entry.result.precision == precision:
-            if entry.result.model == model.label and entry is store.newest(planned):
+            is_current = entry.result.model == model.label and entry.result.has_cores_for(planned.cores)
+            if is_current and entry is store.newest(planned):
                 return entry.result
-            if (finished := regraded(store, entry, model)).result.status != "failed":
+            if (finished := regraded(store, entry, model, planned.cores)).result.status != "failed":
                 return store.add(planned, entry.source, finished)
     return None
+
+
+def _vouched_for(planned: PlannedSlide, finished: FinishedSlide) -> FinishedSlide:
+    """If the file has changed since the run began, the bytes that were hashed may not be those that were graded."""
+    if file_state(Path(planned.slide)) == planned.checked:
+        return finished
+    return replace(finished, result=replace(finished.result, content=""))
 
 
 def _describe(job: Job, workforce: Mapping[str, str]) -> dict[str, object]:

@@ -12,13 +12,15 @@ from gleason_jax.models.model import Model
 from gleason_jax.reports.slide_outputs import apply_second_stage
 from gleason_jax.runs.plans import Plan, Shard
 from gleason_jax.runs.results import FinishedSlide, Run, SlideResult
-from gleason_jax.runs.store import Entry, ResultStore
+from gleason_jax.runs.store import Entry, ResultStore, results_by_key
 from gleason_jax.threads import map_ahead, usable_cores
 
 
-def regraded(store: ResultStore, entry: Entry, model: Model, with_copies: bool = False) -> FinishedSlide:
+def regraded(
+    store: ResultStore, entry: Entry, model: Model, stated_cores: int | None, with_copies: bool = False
+) -> FinishedSlide:
     """`with_copies` is for another folder, which needs the heatmap and the picture too."""
-    old = replace(entry.result, model=model.label, networks=model.networks_hash)
+    old = replace(entry.result, model=model.label, networks=model.networks_hash, stated_cores=stated_cores)
     if not old.heatmap:
         return FinishedSlide(old)
     try:
@@ -51,11 +53,13 @@ def regrade_folder(folder: Path, model: Model, out: Path) -> Run:
     plan = Plan(model.label, tuple(row.planned for row in rows))
     target.start(plan, Shard(), record | {"model": model.label, "regraded": str(folder)})
     try:
-        finished = map_ahead(lambda pair: regraded(source, pair[1], model, is_elsewhere), stored, usable_cores())
+        finished = map_ahead(
+            lambda pair: regraded(source, pair[1], model, pair[0].cores, is_elsewhere), stored, usable_cores()
+        )
         for (planned, entry), slide in zip(stored, finished, strict=True):
             target.add(planned, entry.source, slide)
     finally:
-        shown = {row.planned.key: row.result for row in target.write_tables()}
+        shown = results_by_key(target.write_tables())
     return Run(tuple(shown[row.planned.key] for row in rows), target.table, time.perf_counter() - started)
 
 

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 from typing import Protocol
 
+from gleason_jax.files import fingerprint
 from gleason_jax.inference.engine import Engine
 from gleason_jax.reports.slide_outputs import apply_second_stage
 from gleason_jax.runs.clock import StageClock
@@ -11,6 +13,7 @@ from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.runs.pipeline import MappedSlide, map_slides
 from gleason_jax.runs.readers import DEFAULT_TIMEOUT
 from gleason_jax.runs.results import FinishedSlide, SlideResult
+from gleason_jax.runs.slide_files import file_content
 from gleason_jax.threads import usable_cores
 
 Advance = Callable[[float], None]
@@ -48,6 +51,7 @@ class Worker:
 
     def _finish(self, mapped: MappedSlide) -> FinishedSlide:
         model, survey = self.engine.model, mapped.survey
+        file_hash, content = ("", "") if mapped.status == "failed" else _hashes(mapped.request.path)
         result = SlideResult(
             str(mapped.request.path),
             mapped.status,
@@ -60,9 +64,20 @@ class Worker:
             qupath_origin_px=survey.qupath_origin_px if survey else (0, 0),
             networks=model.networks_hash,
             precision=self.engine.precision,
+            stated_cores=mapped.request.cores,
+            fingerprint=file_hash,
+            content=content,
         )
         if not (mapped.heatmap and survey and survey.picture):
             return FinishedSlide(result)
         graded = apply_second_stage(model, result, mapped.heatmap, survey.picture)
         contents = {"heatmap": mapped.heatmap.as_npz(), "tissue_picture": survey.picture, **graded.contents}
         return FinishedSlide(graded.result, contents)
+
+
+def _hashes(slide: Path) -> tuple[str, str]:
+    """Its fingerprint and its content, or neither: a slide of a stated other stain need not even exist."""
+    try:
+        return (fingerprint(slide), content) if (content := file_content(slide)) else ("", "")
+    except OSError:
+        return "", ""

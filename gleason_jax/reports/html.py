@@ -23,6 +23,11 @@ def format_p(p: float | None) -> str:
     return "none" if p is None else "< 0.001" if p < 0.0005 else f"{p:.3f}"
 
 
+def format_percent(value: float) -> str:
+    """Whole percents, but never 0% for some or 100% for nearly all."""
+    return "<1%" if 0 < value < 1 else ">99%" if 99 < value < 99.999 else f"{value:.0f}%"
+
+
 _environment = jinja2.Environment(
     loader=jinja2.FileSystemLoader(PAGES),
     autoescape=True,
@@ -31,7 +36,12 @@ _environment = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_environment.filters |= {"interval": format_interval, "p_value": format_p}
+_environment.filters |= {
+    "interval": format_interval,
+    "p_value": format_p,
+    "percent": format_percent,
+    "millimeters": "{:.1f} mm".format,
+}
 _environment.globals.update(version=__version__, not_a_device=NOT_A_DEVICE)
 
 

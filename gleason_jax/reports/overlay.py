@@ -48,10 +48,11 @@ def _legend(grading: Grading, caption: str, mm_px: float) -> Image.Image:
     font, small = ImageFont.load_default(16), ImageFont.load_default(12)
     pen.rectangle((12, 12, 12 + mm_px, 15), "black")
     pen.text((20 + mm_px, 6), "1 mm", "black", small)
-    pen.text((12, 28), f"{grading.grade}, {grading.tumor_pct:.0f}% tumor", "black", font)
+    tumor = f" ({grading.gleason_score}), {grading.tumor_pct:.{int(grading.tumor_pct < 1)}f}% tumor"
+    pen.text((12, 28), grading.grade + tumor * grading.is_tumor, "black", font)
     shares = grading.gp3_pct, grading.gp4_pct, grading.gp5_pct
-    for left, (name, color), share in zip((220, 330, 440), PATTERN_COLORS.items(), shares, strict=True):
+    for left, (name, color), share in zip((236, 342, 448), PATTERN_COLORS.items(), shares, strict=True):
         pen.rectangle((left, 30, left + 14, 44), color)
-        pen.text((left + 20, 28), f"{name} {share:.0f}%", "black", font)
+        pen.text((left + 20, 28), name + f" {share:.0f}%" * grading.is_tumor, "black", font)
     pen.multiline_text((12, 56), f"{caption}\n{NOT_A_DEVICE}", "dimgray", small)
     return legend

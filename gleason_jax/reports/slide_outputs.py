@@ -1,9 +1,10 @@
-"""From a slide's heatmap to its whole result: grade, pieces, flags and overlay."""
+"""From a slide's heatmap to its whole result: grade, pieces, cores, flags and overlay."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from gleason_jax.grading.grade import grade_cells
+from gleason_jax.grading.cores import grade_cores
+from gleason_jax.grading.grade import grade_heatmap
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.pieces import grade_pieces
 from gleason_jax.grading.thresholds import cell_classes
@@ -14,17 +15,27 @@ from gleason_jax.runs.results import FinishedSlide, SlideResult
 
 
 def apply_second_stage(model: Model, result: SlideResult, heatmap: Heatmap, picture: bytes | None) -> FinishedSlide:
-    thresholds, probabilities = model.settings.thresholds, heatmap.cell_probabilities
-    grading = grade_cells(probabilities, thresholds, model.svm)
-    result = replace(
+    """The `graded_result`, with its overlay."""
+    result = graded_result(model, result, heatmap)
+    assert result.grading
+    caption = f"{ascii(Path(result.slide).name)[1:-1][-50:]}, model {model.label}"
+    classes = cell_classes(heatmap.cell_probabilities, model.settings.thresholds)
+    return FinishedSlide(result, {"overlay": draw_overlay(picture, heatmap.mask, classes, result.grading, caption)})
+
+
+def graded_result(model: Model, result: SlideResult, heatmap: Heatmap) -> SlideResult:
+    """Fills in all that the model's second stage says of the heatmap."""
+    thresholds = model.settings.thresholds
+    grading = grade_heatmap(heatmap, thresholds, model.svm)
+    pieces = grade_pieces(heatmap, thresholds, model.svm)
+    return replace(
         result,
         model=model.label,
         thresholds=thresholds,
         notice=model.settings.notice,
         grading=grading,
-        pieces=grade_pieces(heatmap, thresholds, model.svm),
+        pieces=pieces,
+        cores=grade_cores(heatmap, pieces, thresholds, model.svm, result.stated_cores),
+        seen_in_training=model.settings.has_seen(result.fingerprint) if result.fingerprint else None,
         flags=quality_flags(grading, heatmap, result.quality, model.settings),
     )
-    caption = f"{ascii(Path(result.slide).name)[1:-1][-50:]}, model {model.label}"
-    overlay = draw_overlay(picture, heatmap.mask, cell_classes(probabilities, thresholds), grading, caption)
-    return FinishedSlide(result, {"overlay": overlay})

@@ -10,18 +10,34 @@ import shapely
 from gleason_jax.errors import SlideError
 from gleason_jax.files import replacing
 from gleason_jax.grading.heatmap import Heatmap
+from gleason_jax.grading.pieces import piece_cells
 from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.reports.close_ups import most_suspicious, read_close_ups
 from gleason_jax.reports.exports import class_regions, write_geojson, write_ome_tiff
 from gleason_jax.reports.html import write_page
 from gleason_jax.reports.overlay import CLASS_COLORS
-from gleason_jax.runs.plans import file_state
 from gleason_jax.runs.readers import Readers
-from gleason_jax.runs.store import ResultStore, Row
+from gleason_jax.runs.report_pages import REPORT_FOLDER, case_page, slide_page
+from gleason_jax.runs.results import SlideResult
+from gleason_jax.runs.slide_files import find_unchanged
+from gleason_jax.runs.store import ListedSlide, ResultStore
 from gleason_jax.slides.picture import picture_box
 from gleason_jax.vocabulary import CELL_UM, CLASSES, WINDOW_CELLS
 
-REPORT_FOLDER = "report"
+CSS_COLORS = {label: "rgb({},{},{})".format(*color) for label, color in CLASS_COLORS.items()}
+
+
+@dataclass(frozen=True)
+class SlideMap:
+    """A slide's classes as a drawing whose unit is one cell, and the path of its page within the report."""
+
+    page: str
+    # x, y, width and height of the tissue's picture.
+    box: tuple[int, int, int, int]
+    # An SVG path for each class.
+    paths: dict[str, str]
+    # If there are several cores: the core's number and a point (x, y) for each section.
+    core_labels: list[tuple[int, list[float]]]
 
 
 @dataclass(frozen=True)
@@ -30,8 +46,8 @@ class SlideReporter:
     readers: Readers
     close_ups: int
 
-    def write(self, row: Row) -> str:
-        """Gives the page's path within the report. Exports that exist are kept, since they may have been corrected."""
+    def write(self, row: ListedSlide) -> SlideMap:
+        """Writes the page and the exports. Exports that exist are kept, since they may have been corrected."""
         result, folder = row.result, self.store.folder
         assert result.thresholds
         heatmap = Heatmap.load(self.store.file(result.heatmap))
@@ -49,14 +65,20 @@ class SlideReporter:
         chosen = most_suspicious(cells, probabilities, classes, self.close_ups)
         pictures = [f"{name}-{top}-{left}.jpg" for top, left in cells[chosen].tolist()]
         rows, columns = box = picture_box(heatmap.mask)
+        drawing = SlideMap(
+            slide_page(row.planned.key),
+            (columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start),
+            {label: _svg_path(polygons) for label, polygons in regions.items()},
+            _core_labels(result, heatmap),
+        )
         write_page(
-            folder / REPORT_FOLDER / (page := f"slides/{row.planned.key}.html"),
+            folder / REPORT_FOLDER / drawing.page,
             "slide.html",
             result=result,
             name=Path(result.slide).name,
-            box=(columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start),
-            paths={label: _svg_path(polygons) for label, polygons in regions.items()},
-            colors={label: "rgb({},{},{})".format(*color) for label, color in CLASS_COLORS.items()},
+            case_page=case_page(result.case),
+            map=drawing,
+            colors=CSS_COLORS,
             percentages=base64.b64encode(
                 np.nan_to_num(100 * heatmap.probabilities[box]).round().astype(np.uint8).tobytes()
             ).decode(),
@@ -71,17 +93,19 @@ class SlideReporter:
             cell_um=CELL_UM,
             window_cells=WINDOW_CELLS,
         )
-        return page
+        return drawing
 
-    def _write_close_ups(self, row: Row, cells: np.ndarray, names: list[str]) -> str:
+    def _write_close_ups(self, row: ListedSlide, cells: np.ndarray, names: list[str]) -> str:
         """Gives the reason if they cannot be had."""
-        paths, slide = (
-            [self.store.folder / REPORT_FOLDER / "slides" / name for name in names],
-            Path(row.planned.location),
-        )
+        paths = [self.store.folder / REPORT_FOLDER / "slides" / name for name in names]
         if all(path.exists() for path in paths):
             return ""
-        if not (row.result.mpp and row.planned.location and file_state(slide) == row.planned.state):
+        planned = row.planned
+        state = planned.checked or planned.state
+        slide = planned.location and find_unchanged(
+            Path(planned.location), state, row.result.content, self.store.folder
+        )
+        if not (row.result.mpp and slide):
             return "The slide has been moved or changed since it was graded."
         try:
             pictures = self.readers.call(read_close_ups, slide, row.result.mpp, cells)
@@ -91,6 +115,15 @@ class SlideReporter:
             with replacing(path) as scratch:
                 scratch.write_bytes(picture)
         return ""
+
+
+def _core_labels(result: SlideResult, heatmap: Heatmap) -> list[tuple[int, list[float]]]:
+    """Each label lies on the first cell of its section."""
+    if len(result.cores) < 2:
+        return []
+    starts = heatmap.cell_positions[[own[0] for own in piece_cells(heatmap)], ::-1] + 0.5
+    numbered = enumerate(result.cores, start=1)
+    return [(number, starts[section[0] - 1].tolist()) for number, core in numbered for section in core.sections]
 
 
 def _svg_path(polygons: list[shapely.Polygon]) -> str:

@@ -3,15 +3,11 @@
 import hashlib
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gleason_jax import __version__
 from gleason_jax.errors import UsageError
-from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.runs.results import SlideResult
-from gleason_jax.slides.folders import parts_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,9 +18,19 @@ class PlannedSlide:
     case: str | None
     # Hashes of all that decides its heatmap: if its own pixel size serves, and if the run's fallback does.
     sources: tuple[str, str]
-    # Its full path and its `file_state`, for a report to find it again.
+    # Its full path, and the `file_state` that it had when these contents were first planned.
     location: str = ""
     state: str = ""
+    # Its `file_state` now, which differs from that after a copy or a `chmod`.
+    checked: str = ""
+    # The full path of the last manifest that listed it, and what else that said.
+    manifest: str = ""
+    cores: int | None = None
+    other_columns: tuple[tuple[str, str], ...] = ()
+
+    def shown(self, result: SlideResult) -> SlideResult:
+        """The result under this plan's name for the slide, with its case and other columns."""
+        return replace(result, slide=self.slide, case=self.case or "", other_columns=dict(self.other_columns))
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,17 @@ class Plan:
     shards: int = 1
     # `None` takes results of any precision.
     precision: str | None = None
+    # The keys of earlier rows that leave the tables, and of those that only leave their cases.
+    dropped: tuple[str, ...] = ()
+    uncased: tuple[str, ...] = ()
 
     def is_answered(self, planned: PlannedSlide, source: str, result: SlideResult) -> bool:
-        return source in planned.sources and result.model == self.model and self.precision in (None, result.precision)
+        return (
+            source in planned.sources
+            and result.model == self.model
+            and self.precision in (None, result.precision)
+            and result.has_cores_for(planned.cores)
+        )
 
 
 @dataclass(frozen=True, order=True)
@@ -62,36 +76,11 @@ class Shard:
         return f"{self.number}/{self.count}"
 
 
-def digest(*facts: object) -> str:
-    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
-
-
 def slide_key(slide: Path) -> str:
     """A file name for the slide's outputs. The hash of its full path keeps namesakes apart."""
-    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", slide.stem).strip("-.")[:80] or "slide"
-    return f"{readable}-{hashlib.sha256(os.fsencode(os.path.realpath(slide))).hexdigest()[:10]}"
+    return f"{readable_name(slide.stem)}-{hashlib.sha256(os.fsencode(os.path.realpath(slide))).hexdigest()[:10]}"
 
 
-def plan_slides(requests: Sequence[SlideRequest], networks: str, context: str) -> tuple[PlannedSlide, ...]:
-    def planned(request: SlideRequest) -> PlannedSlide:
-        state = file_state(request.path)
-        own = digest(__version__, networks, context, state, request.mpp, request.stain)
-        sources = own, digest(own, request.fallback_mpp)
-        return PlannedSlide(
-            slide_key(request.path), str(request.path), request.case, sources, os.path.realpath(request.path), state
-        )
-
-    return tuple(map(planned, requests))
-
-
-def file_state(slide: Path) -> str:
-    return digest([_state(part) for part in parts_of(slide)])
-
-
-def _state(path: Path) -> tuple[int, ...]:
-    """The time of the last change of any kind is in it, because copying can keep a file's size and date."""
-    try:
-        found = path.stat()
-    except OSError:
-        return ()
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+def readable_name(text: str) -> str:
+    """What is left of a text in a file name that is safe on any system and in any link."""
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", text).strip("-.")[:80] or "slide"

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gleason_jax.grading.cores import Core
 from gleason_jax.grading.grade import Grading
 from gleason_jax.grading.pieces import Piece
 from gleason_jax.grading.thresholds import Thresholds
@@ -53,10 +54,28 @@ class SlideResult:
     thresholds: Thresholds | None = None
     notice: str = ""
     qupath_origin_px: tuple[int, int] = (0, 0)
+    # Results of release 0.2.0 and before have none of what follows.
+    cores: tuple[Core, ...] = ()
+    # How many cores a manifest stated, and its other columns by header.
+    stated_cores: int | None = None
+    other_columns: dict[str, str] = field(default_factory=dict)
+    # The file's `fingerprint`, whether the model was trained or calibrated on it, and the slide's `file_content`.
+    fingerprint: str = ""
+    seen_in_training: bool | None = None
+    content: str = ""
 
     @property
     def grade(self) -> str | None:
         return self.grading.grade if self.grading else None
+
+    @property
+    def core_count(self) -> int | None:
+        """As stated, or else as found. Cores that touch are found as one, so `cores` can hold fewer."""
+        return (self.stated_cores or len(self.cores)) if self.cores else None
+
+    def has_cores_for(self, stated_cores: int | None) -> bool:
+        """False if the cores were found under another stated number."""
+        return not self.cores or self.stated_cores == stated_cores
 
 
 @dataclass(frozen=True)
@@ -82,6 +101,8 @@ class Run:
     limit: str | None = None
     # Such as "3/8".
     missing_shards: tuple[str, ...] = ()
+    # Such as which slides have left their cases.
+    notes: tuple[str, ...] = ()
 
     @property
     def failed(self) -> tuple[SlideResult, ...]:

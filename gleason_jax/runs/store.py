@@ -15,15 +15,17 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from gleason_jax.errors import UsageError
-from gleason_jax.files import replacing
-from gleason_jax.runs import journal
-from gleason_jax.runs.plans import Plan, PlannedSlide, Shard, digest
+from gleason_jax.files import digest, replacing
+from gleason_jax.runs import journal, report_pages
+from gleason_jax.runs.plans import Plan, PlannedSlide, Shard
 from gleason_jax.runs.results import FILES, FinishedSlide, SlideResult
 from gleason_jax.runs.summary_tables import TABLES, write_tables
 from gleason_jax.slides.folders import RESULTS_MARKER
+from gleason_jax.tables import TABLE_SUFFIXES
 
 NOT_GRADED_YET = "Not graded yet:"
 _TABLE_TRIES = 3
+_ALL_TABLES_MARK = "plans/has-cores-table"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +37,12 @@ class Entry:
     # Bytes of each of the result's files.
     sizes: dict[str, int] = field(default_factory=dict)
     time: float = 0.0
+    # The `PlannedSlide`'s, from which its source was made.
+    state: str = ""
 
 
 @dataclass(frozen=True)
-class Row:
+class ListedSlide:
     """A slide as the tables show it. `entry` is `None` while `shard` has still to grade it."""
 
     planned: PlannedSlide
@@ -73,6 +77,8 @@ class ResultStore:
 
     def start(self, plan: Plan, shard: Shard, description: Mapping[str, object]) -> None:
         self._claim_tables()
+        if report_pages.is_unrecorded(self.folder):
+            report_pages.record_pages(self.folder, results_by_key(self.rows()))
         if shard.count > 1:
             self._journal = self.folder / "shards" / f"{shard.number}-of-{shard.count}.jsonl"
             self._journal.parent.mkdir(exist_ok=True)
@@ -102,7 +108,8 @@ class ResultStore:
                 scratch.write_bytes(content)
         result = replace(result, **paths)
         sizes = {path: self._size(path) for path in _files(result)}
-        journal.append(self._journal, {"key": planned.key, "source": source, "sizes": sizes, "result": asdict(result)})
+        made_from = {"key": planned.key, "source": source, "state": planned.state}
+        journal.append(self._journal, {**made_from, "sizes": sizes, "result": asdict(result)})
         # A slide that cannot be read today may be readable tomorrow, and then its old files answer again.
         if result.status != "failed":
             for path in {
@@ -114,17 +121,21 @@ class ResultStore:
     def newest(self, planned: PlannedSlide) -> Entry:
         return self._entries[planned.key][-1]
 
+    def last_read(self, key: str) -> Entry | None:
+        """A row's newest result that is no failure."""
+        return next((entry for entry in reversed(self._entries.get(key, ())) if entry.result.status != "failed"), None)
+
     def file(self, path: str) -> Path:
         """A result's file. A journal from elsewhere cannot point outside the folder."""
         if Path(path).parent.as_posix() not in {folder for folder, _ in FILES.values()}:
             raise UsageError(f"The journal in {self.folder} names {path}, which is none of its files.")
         return self.folder / path
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[ListedSlide]:
         """In the order in which the slides were first named."""
         plans = {name: self._load_plan(name) for name in dict.fromkeys(self._plan_names)}
         rows = {
-            key: Row(PlannedSlide(key, entry.result.slide, None, (entry.source,) * 2), entry.result, entry)
+            key: ListedSlide(PlannedSlide(key, entry.result.slide, None, (entry.source,) * 2), entry.result, entry)
             for key, (*_, entry) in self._entries.items()
         }
         unplanned = [key for key, entries in self._entries.items() if not entries[0].source]
@@ -134,41 +145,45 @@ class ResultStore:
                 if planned.case is None and planned.key in rows:
                     planned = replace(planned, case=rows[planned.key].planned.case)
                 rows[planned.key] = self._row(plans[name], planned, Shard.of(position, plans[name].shards))
-        return [rows[key] for key in order]
+            for key in rows.keys() & plans[name].uncased:
+                planned = replace(rows[key].planned, case="", manifest="")
+                rows[key] = replace(rows[key], planned=planned, result=planned.shown(rows[key].result))
+            for key in plans[name].dropped:
+                rows.pop(key, None)
+        return [rows[key] for key in order if key in rows]
 
-    def write_tables(self) -> list[Row]:
+    def write_tables(self) -> list[ListedSlide]:
         self._claim_tables()
         for _ in range(_TABLE_TRIES):
             lengths = self._read()
             rows = self.rows()
             write_tables(self.folder, [row.result for row in rows])
+            report_pages.withdraw_stale_pages(self.folder, results_by_key(rows))
             # Another run may have finished meanwhile, and its fuller tables must not stay overwritten.
             if lengths == self._journal_lengths():
                 break
         return rows
 
     @staticmethod
-    def missing_shards(rows: Sequence[Row]) -> list[Shard]:
+    def missing_shards(rows: Sequence[ListedSlide]) -> list[Shard]:
         return sorted({row.shard for row in rows if not row.entry and row.shard.count > 1})
 
     def _claim_tables(self) -> None:
         # Version 0.1 wrote only the first table and no plans, so in its folders the others would be the user's.
         _check_absent(self.folder, TABLES[1:], unless="plans")
+        # Version 0.2 wrote all but the last.
+        _check_absent(self.folder, TABLES[-1:], unless=_ALL_TABLES_MARK)
         (self.folder / "plans").mkdir(exist_ok=True)
+        (self.folder / _ALL_TABLES_MARK).touch()
 
-    def _row(self, plan: Plan, planned: PlannedSlide, shard: Shard) -> Row:
+    def _row(self, plan: Plan, planned: PlannedSlide, shard: Shard) -> ListedSlide:
         answers = [e for e in self._entries.get(planned.key, ()) if plan.is_answered(planned, e.source, e.result)]
         if answers:
             result = answers[-1].result
         else:
             cause = f"shard {shard} has not finished" if shard.count > 1 else "the run has not come to it"
             result = SlideResult(planned.slide, "failed", plan.model, "", f"{NOT_GRADED_YET} {cause}.")
-        return Row(
-            planned,
-            replace(result, slide=planned.slide, case=planned.case or ""),
-            answers[-1] if answers else None,
-            shard,
-        )
+        return ListedSlide(planned, planned.shown(result), answers[-1] if answers else None, shard)
 
     def _read(self) -> dict[Path, int]:
         lengths, runs, entries = self._journal_lengths(), [], []
@@ -181,8 +196,9 @@ class ResultStore:
                         # Damaged beyond a cut-off end. The slide is graded again.
                         continue
                 elif "run" in line:
-                    runs.append((line.get("time", 0), line.get("plan")))
-        self._plan_names: list[str] = [name for _, name in sorted(runs, key=lambda run: run[0]) if name]
+                    runs.append((line.get("time", 0), line.get("plan"), line["run"]))
+        self._plan_names: list[str] = [name for _, name, _ in sorted(runs, key=lambda run: run[0]) if name]
+        self._runs: dict[str, dict[str, Any]] = {name: run for _, name, run in runs}
         self._entries: dict[str, list[Entry]] = defaultdict(list)
         for entry in sorted(entries, key=lambda entry: entry.time):
             self._entries[entry.key].append(entry)
@@ -195,15 +211,32 @@ class ResultStore:
     def _load_plan(self, name: str) -> Plan:
         """Without its plan, a run's results are still shown."""
         try:
-            return _PLAN.validate_python(json.loads((self.folder / "plans" / f"{name}.json").read_bytes()))
+            fields = json.loads((self.folder / "plans" / f"{name}.json").read_bytes())
+            plan = _PLAN.validate_python(fields)
         except (FileNotFoundError, ValueError):
             return Plan("", ())
+        return plan if "dropped" in fields else _with_manifest(plan, self._runs[name])
 
     def _size(self, path: str) -> int | None:
         try:
             return self.file(path).stat().st_size
         except OSError:
             return None
+
+
+def results_by_key(rows: Sequence[ListedSlide]) -> dict[str, SlideResult]:
+    return {row.planned.key: row.result for row in rows}
+
+
+def _with_manifest(plan: Plan, run: Mapping[str, Any]) -> Plan:
+    """A plan of release 0.2.0 does not say which manifest listed a slide, but its run's arguments may."""
+    inputs = (run.get("arguments") or {}).get("inputs", ())
+    tables = [name for name in inputs if Path(name).suffix.lower() in TABLE_SUFFIXES]
+    if len(tables) != 1:
+        return plan
+    manifest = os.path.realpath(Path(run["working_folder"], tables[0]))
+    listed = (replace(s, manifest=manifest) if len(inputs) == 1 or s.case is not None else s for s in plan.slides)
+    return replace(plan, slides=tuple(listed))
 
 
 def _check_absent(folder: Path, names: Sequence[str], unless: str) -> None:

@@ -18,6 +18,11 @@ CASE = _names(
 MPP = _names("mpp microns_per_pixel um_per_pixel um_px pixel_size")
 STAIN = _names("stain staining stain_type")
 CORES = _names("cores n_cores num_cores number_of_cores no_of_cores core_count")
+CORE_NAME = _names("core core_id core_no core_number core_name core_label")
+# Core 1 on the left is not core 1 on the right.
+CORE_PLACE = _names(
+    "side laterality site biopsy_site location zone region sextant target specimen part jar container block"
+)
 SITE = _names("site data_provider center centre")
 READER = _names("reader pathologist rater")
 SPLIT = ("split",)
@@ -37,7 +42,21 @@ GRADES = (*GRADE, *GRADE_GROUP, *GLEASON_SCORE, *PRIMARY, *SECONDARY)
 
 _WITH_ONE_NAME = _names("mask_scheme diagnosis x y size gp3_pct gp4_pct gp5_pct assisted truth experience tumor_grade")
 KNOWN = frozenset().union(
-    SLIDE, CASE, MPP, STAIN, CORES, SITE, READER, SPLIT, LABEL, ANNOTATION, MASK, GRADES, _WITH_ONE_NAME
+    SLIDE,
+    CASE,
+    MPP,
+    STAIN,
+    CORES,
+    CORE_NAME,
+    CORE_PLACE,
+    SITE,
+    READER,
+    SPLIT,
+    LABEL,
+    ANNOTATION,
+    MASK,
+    GRADES,
+    _WITH_ONE_NAME,
 )
 
 _BY_LETTERS = {name.replace("_", ""): name for name in KNOWN}

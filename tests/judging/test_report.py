@@ -150,6 +150,8 @@ def test_from_the_cohort_to_a_slide_in_a_browser(results, page):
     assert viewer.get_attribute("viewBox") == whole
 
     page.get_by_role("link", name=HOSTILE_CASE).click()
+    assert page.inner_text("h1") == f"Case {HOSTILE_CASE}" and HOSTILE in page.inner_text("#cores")
+    page.click("nav a")
     assert names.all_inner_texts() == [HOSTILE] and page.input_value("#case") == HOSTILE_CASE
 
 
@@ -163,7 +165,16 @@ def test_ten_thousand_rows_are_sorted_filtered_and_paged(tmp_path, page):
         }
         for n in range(10_000)
     ]
-    write_page(tmp_path / "index.html", "cohort.html", name="many", slides=slides, grades=GRADES, models=[], notices=[])
+    write_page(
+        tmp_path / "index.html",
+        "cohort.html",
+        name="many",
+        slides=slides,
+        grades=GRADES,
+        models=[],
+        notices=[],
+        tables=[],
+    )
     shutil.copytree(PAGES, tmp_path, dirs_exist_ok=True)
     page.goto((tmp_path / "index.html").as_uri())
     names = page.locator("#slides tbody td:first-child")

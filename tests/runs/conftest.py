@@ -17,6 +17,7 @@ def archive(tmp_path_factory):
     for number in range(40):
         pixels = drawing.blank(256, 320)
         pixels[64:192, 64:256] = drawing.texture(128, 192, number, grain=2 + number % 9)
+        pixels[192 - 4 * (number // 8) :] = pixels[:, 256 - 4 * (number % 8) :] = drawing.GLASS
         drawing.write_slide(folder / f"{number:02}.tif", pixels, None if number == 7 else 2)
     (folder / "23.tif").write_bytes((folder / "23.tif").read_bytes()[:9000])
     return folder
@@ -26,16 +27,13 @@ def archive(tmp_path_factory):
 def unbroken(grader, archive, tmp_path_factory):
     """The folder of one plain run on the archive."""
     run = grader.grade(archive, tmp_path_factory.mktemp("unbroken"))
-    assert (
-        len(run.failed) == 2
-        and len({slide.grading.probabilities["GG1"] for slide in run.slides if slide.grading}) == 38
-    )
+    assert len(run.failed) == 2 and len({slide.tissue_mm2 for slide in run.slides}) > 25
     return run.table.parent
 
 
 @pytest.fixture
 def networked(monkeypatch):
     """A list that gets an entry for each chunk that goes through the network."""
-    chunks, real = [], Engine.logits
-    monkeypatch.setattr(Engine, "logits", lambda self, some, pixels: chunks.extend(some) or real(self, some, pixels))
+    chunks, real = [], Engine.outputs
+    monkeypatch.setattr(Engine, "outputs", lambda self, some, pixels: chunks.extend(some) or real(self, some, pixels))
     return chunks

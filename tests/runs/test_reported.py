@@ -16,10 +16,8 @@ from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.pieces import grade_pieces
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.models.folder import load_model, save_model
-from gleason_jax.runs.flags import quality_flags
-from gleason_jax.runs.results import Quality, SlideResult
+from gleason_jax.runs.results import SlideResult
 from gleason_jax.runs.summary_tables import write_tables
-from gleason_jax.stain import TYPICAL_HE
 from tests import drawing
 from tests.command import assert_same_tables, rows, run
 
@@ -65,7 +63,7 @@ def test_serial_sections_change_neither_the_grade_nor_a_length(grader, tmp_path)
 
 def test_a_case_has_its_highest_grade_and_shares_by_area(tmp_path):
     def graded(case, area, *counts):
-        grading = grade_cells(np.eye(4).repeat(counts, 0), Thresholds(), None)
+        grading = grade_cells(np.eye(4).repeat(10 * np.array(counts), 0), Thresholds(), None)
         return SlideResult("s.svs", "graded", "m", "tissue", grading=grading, tissue_mm2=area, case=case)
 
     def ungraded(case, status):
@@ -103,24 +101,6 @@ def test_cases_follow_the_last_manifest_without_grading_again(grader, archive, t
     assert cases("a", "", "a") == [("a", "2")] and len(networked) == 3
 
 
-def test_each_flag_has_its_cause_and_a_sound_slide_has_none():
-    settings = load_model().with_settings(provenance={}).settings
-    tumor, sound = grade_cells(np.eye(4).repeat((60, 40, 0, 0), 0), Thresholds(), None), Quality(0.1, 0.1, TYPICAL_HE)
-    assert not quality_flags(tumor, 12, sound, settings)
-    for flag, words, arguments in (
-        ("little_tissue", "0.80 mm²", (tumor, 0.8, sound)),
-        ("small_focus", "0.12 mm²", (replace(tumor, tumor_pct=1), 12, sound)),
-        ("uncertain_grade", "GG2 (0.45)", (replace(tumor, probabilities={"GG1": 0.5, "GG2": 0.45}), 12, sound)),
-        ("networks_disagree", "90%", (tumor, 12, replace(sound, disputed_share=0.9))),
-        ("blur", "50%", (tumor, 12, replace(sound, blurred_share=0.5))),
-        ("unusual_stain", "paler", (tumor, 12, replace(sound, stain_density=(0.07, 0.15, 0.09)))),
-    ):
-        found = quality_flags(*arguments, settings)
-        assert list(found) == [flag] and words in found[flag]
-    narrow = load_model().with_settings(provenance={"stain_range": [[-2, -0.9, -0.6], [-1.5, -0.7, -0.5]]}).settings
-    assert "darker than the training" in quality_flags(tumor, 12, sound, narrow)["unusual_stain"]
-
-
 def test_blur_is_measured_on_the_slide(grader, tmp_path):
     sharp = Image.fromarray(drawing.biopsy(grain=3))
     pictures = sharp, sharp.filter(ImageFilter.GaussianBlur(4))
@@ -143,7 +123,7 @@ def test_regrading_needs_no_slides_and_equals_grading(archive, tmp_path, network
         assert_same_tables(folder, tmp_path / "expected")
         assert len(list(folder.glob("heatmaps/*"))) == len(list(folder.glob("overlays/*"))) == 9
     assert len(networked) == calls
-    save_model(replace(load_model(), members=load_model().members[:1]), tmp_path / "other")
+    save_model(replace(load_model(), members=load_model().members * 2), tmp_path / "other")
     assert "whose networks are not" in run("regrade", tmp_path / "old", "--model", tmp_path / "other").output
 
 

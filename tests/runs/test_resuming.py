@@ -62,13 +62,13 @@ def test_other_networks_or_settings_grade_anew_and_another_second_stage_needs_no
 ):
     starter, out = load_model(), tmp_path / "out"
     save_model(replace(starter.with_settings(thresholds=Thresholds(1.0)), svm=None), tmp_path / "stage")
-    save_model(replace(starter, members=starter.members[:1]), tmp_path / "fewer")
+    save_model(replace(starter, members=starter.members * 2), tmp_path / "more")
     first = grader.grade(slide, out).slides[0]
     restaged = gleason_jax.grade(slide, out, model=tmp_path / "stage").slides[0]
     assert len(networked) == 1 and restaged.grading.tumor_pct == 100 and rows(out)[0]["model"] == restaged.model
     assert grader.grade(slide, out).slides[0] == first and (out / first.overlay).exists() and len(networked) == 1
     other = "float32" if first.precision != "float32" else "bfloat16"
-    for count, settings in enumerate(({"precision": other}, {"context": "window"}, {"model": tmp_path / "fewer"}), 2):
+    for count, settings in enumerate(({"precision": other}, {"context": "window"}, {"model": tmp_path / "more"}), 2):
         assert gleason_jax.grade(slide, out, **settings).kept == 0 and len(networked) == count
 
 

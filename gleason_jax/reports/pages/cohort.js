@@ -34,12 +34,17 @@ const columns = {
     value: shortName,
     show: (slide) => element(slide.page ? "a" : "span", { href: slide.page, title: slide.slide }, shortName(slide)),
   },
-  case: { title: "Case", value: (slide) => slide.case || null, show: (slide) => slide.case },
+  case: {
+    title: "Case",
+    value: (slide) => slide.case || null,
+    show: (slide) => (slide.case ? element("a", { href: slide.case_page }, slide.case) : ""),
+  },
   grade: {
     title: "Grade",
     value: (slide) => (slide.grade ? grades.indexOf(slide.grade) : null),
     show: (slide) => badge(outcome(slide)),
   },
+  score: { title: "Score", value: (slide) => slide.grade_group ?? null, show: (slide) => slide.gleason_score ?? "" },
   p: number("Probability", "p", 2, "Of this grade"),
   margin: number("Lead", "margin", 2, "Over the next likeliest grade"),
   piece: {
