@@ -27,6 +27,16 @@ class DamagedSlideError(SlideError):
         return f"The file is damaged: {super().__str__().rstrip('.')}."
 
 
+class UnsupportedSlideError(SlideError):
+    """The file may well be sound, but it is of a kind that cannot be read here."""
+
+    def __init__(self, kind: str, advice: str = "Export the slide as a tiled RGB TIFF or OME-TIFF") -> None:
+        super().__init__(kind, advice)
+
+    def __str__(self) -> str:
+        return "This kind of file is unsupported: {}. {}.".format(*self.args)
+
+
 def describe_validation(error: "ValidationError") -> str:
     """Such as "mpp: Input should be a valid number", without pydantic's links and type codes."""
     return "; ".join(

@@ -222,7 +222,7 @@ def test_an_absurd_size_is_refused(slide):
 def test_grayscale_and_focal_stacks_are_refused(tmp_path):
     tifffile.imwrite(tmp_path / "gray.tif", drawing.biopsy()[..., 1])
     tifffile.imwrite(tmp_path / "stack.tif", np.stack([drawing.biopsy()] * 2))
-    for name, cause in (("gray.tif", "not a brightfield color"), ("stack.tif", "2 scans or focal planes")):
+    for name, cause in (("gray.tif", "not a brightfield color"), ("stack.tif", "unsupported.*2 focal planes")):
         with pytest.raises(SlideError, match=cause):
             read(tmp_path / name, 1, 8, fallback_mpp=1)
 

@@ -11,7 +11,24 @@ from gleason_jax.errors import UsageError
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".svs", ".btf", ".tf8", ".tf2", ".qptiff", ".ptif"})
 OPENSLIDE_SUFFIXES = frozenset({".ndpi", ".vms", ".vmu", ".mrxs", ".scn", ".bif", ".czi", ".svslide", ".avs"})
 PICTURE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
-UNSUPPORTED_SUFFIXES = frozenset({".vsi", ".isyntax", ".i2syntax", ".kfb", ".sdpc", ".nd2", ".lif", ".jp2", ".mdsx"})
+UNSUPPORTED_SUFFIXES = frozenset(
+    {
+        ".vsi",
+        ".isyntax",
+        ".i2syntax",
+        ".kfb",
+        ".sdpc",
+        ".nd2",
+        ".lif",
+        ".jp2",
+        ".jpx",
+        ".mds",
+        ".mdsx",
+        ".tmap",
+        ".zvi",
+        ".zarr",
+    }
+)
 # A folder with this file holds our own results, whose overlays are no slides.
 RESULTS_MARKER = "results.jsonl"
 
@@ -30,10 +47,11 @@ def slides_in(folder: Path) -> Iterator[Path]:
         entries = _visible(folder)
     except OSError as error:
         raise UsageError(f"{folder} cannot be listed: {error.strerror}.") from error
-    files = [path for path in entries if not path.is_dir()]
+    # A Zarr slide is a folder.
+    files = [path for path in entries if not path.is_dir() or path.suffix.lower() == ".zarr"]
     slides = [p for p in files if p.suffix.lower() in _SLIDE_SUFFIXES or (is_dicom(p) and parts_of(p)[0] == p)]
     yield from slides or (path for path in files if path.suffix.lower() in PICTURE_SUFFIXES)
-    skipped = {path.with_suffix("") for path in slides if path.suffix.lower() == ".mrxs"}
+    skipped = {path.with_suffix("") for path in slides if path.suffix.lower() == ".mrxs"} | set(slides)
     if (folder / RESULTS_MARKER).exists():
         skipped |= {folder / name for name in _RESULT_PICTURES}
     for path in entries:

@@ -8,22 +8,34 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import tifffile
 from PIL import Image
 
-from gleason_jax.errors import DamagedSlideError, SlideError
+from gleason_jax.errors import DamagedSlideError, SlideError, UnsupportedSlideError
 from gleason_jax.slides import tiles
-from gleason_jax.slides.folders import OPENSLIDE_SUFFIXES, PICTURE_SUFFIXES, UNSUPPORTED_SUFFIXES, is_dicom, parts_of
-from gleason_jax.slides.pixel_size import Mpp, choose_mpp
-from gleason_jax.slides.slide import MAX_TILE_PX, Level, Pair, Slide, check_dimensions
-from gleason_jax.slides.tiff import needs_openslide, tiff_levels
+from gleason_jax.slides.changes import unchanged
+from gleason_jax.slides.folders import (
+    OPENSLIDE_SUFFIXES,
+    PICTURE_SUFFIXES,
+    TIFF_SUFFIXES,
+    UNSUPPORTED_SUFFIXES,
+    is_dicom,
+    parts_of,
+)
+from gleason_jax.slides.gaps import with_gaps_filled
+from gleason_jax.slides.pixel_size import choose_mpp
+from gleason_jax.slides.scenes import side_by_side
+from gleason_jax.slides.slide import MAX_TILE_PX, Level, Mpp, Pair, Scene, Slide, check_dimensions
+from gleason_jax.slides.tiff import needs_openslide, open_tiff, tiff_scenes
 
 MAX_SIDE_MM = 100
+
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PICTURE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
 
 
 @dataclass(frozen=True)
 class SlideFile:
-    """What every reader gives."""
+    """An open file, before its pixel size is settled."""
 
     reader: str
     levels: tuple[Level, ...]
@@ -53,49 +65,67 @@ def open_slide(
 @contextmanager
 def open_file(path: Path, on_tile: Callable[[], None] = lambda: None) -> Iterator[SlideFile]:
     """`on_tile` is called after each tile is decoded, from any thread."""
-    if path.suffix.lower() in UNSUPPORTED_SUFFIXES:
-        raise SlideError(f"The {path.suffix} format is not supported. Convert the slide to a pyramidal TIFF.")
-    with ExitStack() as stack:
-        try:
-            with path.open("rb") as file:
-                if not file.peek(1):
-                    raise DamagedSlideError("it is empty")
-        except OSError as error:
-            raise SlideError(f"The file cannot be opened: {error.strerror}.") from error
+    with unchanged(path), ExitStack() as stack:
         with _naming_damage():
-            found = _read_header(path, stack)
-        for level in found.levels:
-            check_dimensions(level.size_px, level.tile_px)
-        guarded = (replace(level, read_tile=functools.partial(_read_tile, level, on_tile)) for level in found.levels)
-        yield replace(found, levels=tuple(guarded))
+            reader, scenes, qupath_origin_px = _read_header(path, stack)
+        guarded = [replace(scene, levels=_guarded(scene.levels, on_tile)) for scene in scenes]
+        yield SlideFile(reader, *side_by_side(guarded), qupath_origin_px)
 
 
-def _read_header(path: Path, stack: ExitStack) -> SlideFile:
+def _read_header(path: Path, stack: ExitStack) -> tuple[str, list[Scene], Pair]:
+    """Goes by a file's first bytes where it can, since people rename files."""
+    suffix = path.suffix.lower()
+    if suffix in UNSUPPORTED_SUFFIXES:
+        raise UnsupportedSlideError(f"the {path.suffix} format has no reader here")
+    try:
+        file = stack.enter_context(path.open("rb"))
+        start = file.peek(4)
+    except OSError as error:
+        raise SlideError(f"The file cannot be opened: {error.strerror}.") from error
+    if not start:
+        raise DamagedSlideError("it is empty")
     # The other libraries take a while to load, and most archives never need them.
-    if path.suffix.lower() in PICTURE_SUFFIXES:
-        return open_picture(path)
     if is_dicom(path):
-        from gleason_jax.slides.dicom import dicom_levels
+        from gleason_jax.slides.dicom import dicom_scenes
 
-        return SlideFile("wsidicom", *dicom_levels(parts_of(path), stack))
-    if path.suffix.lower() not in OPENSLIDE_SUFFIXES:
-        tiff = stack.enter_context(tifffile.TiffFile(stack.enter_context(path.open("rb"))))
+        return "wsidicom", *dicom_scenes(parts_of(path), stack)
+    if start.startswith(_PICTURE_STARTS) or (suffix in PICTURE_SUFFIXES and not start.startswith(_TIFF_STARTS)):
+        return "Pillow", [Scene(open_picture(path).levels, None)], (0, 0)
+    if suffix not in OPENSLIDE_SUFFIXES:
+        if suffix not in TIFF_SUFFIXES and not start.startswith(_TIFF_STARTS):
+            raise UnsupportedSlideError("it is neither TIFF, DICOM, PNG nor JPEG, and has no scanner's file ending")
+        tiff = stack.enter_context(open_tiff(file))
         if not needs_openslide(tiff):
-            return SlideFile("tifffile", *tiff_levels(tiff))
-    from gleason_jax.slides.vendors import openslide_levels
+            return "tifffile", *tiff_scenes(tiff)
+    from gleason_jax.slides.vendors import openslide_scenes
 
-    return SlideFile("OpenSlide", *openslide_levels(path, stack))
+    try:
+        return "OpenSlide", *openslide_scenes(path, stack)
+    except SlideError:
+        # OpenSlide does not recognize a TIFF that is cut off, and this says so.
+        if start.startswith(_TIFF_STARTS):
+            file.seek(0)
+            open_tiff(file).close()
+        raise
+
+
+def _guarded(levels: tuple[Level, ...], on_tile: Callable[[], None]) -> tuple[Level, ...]:
+    for level in levels:
+        check_dimensions(level.size_px, level.tile_px)
+    return with_gaps_filled(
+        [replace(level, read_tile=functools.partial(_read_tile, level, on_tile)) for level in levels]
+    )
 
 
 def _read_tile(level: Level, on_tile: Callable[[], None], column: int, row: int, reduction: Pair) -> np.ndarray | None:
     try:
         pixels = level.read_tile(column, row, reduction)
-    except ImportError:
+    except (SlideError, ImportError):
         raise
     except Exception as error:  # Every codec has error types of its own.
         raise DamagedSlideError(f"the tile in column {column}, row {row} cannot be decoded ({error})") from error
     on_tile()
-    return None if pixels is None else tiles.black_fill_as_glass(pixels)
+    return pixels
 
 
 def open_picture(

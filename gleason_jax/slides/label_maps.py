@@ -12,7 +12,7 @@ from gleason_jax.errors import UsageError
 from gleason_jax.slides.annotations import Region
 from gleason_jax.slides.labels import Label, resolve_labels
 from gleason_jax.slides.slide import Slide
-from gleason_jax.slides.tiff import mask_values
+from gleason_jax.slides.tiff_tiles import mask_values
 from gleason_jax.vocabulary import CELL_UM
 
 LABELS_A_CELL = 8
@@ -74,7 +74,7 @@ def map_mask(
 
 def _read_mask(path: Path, fractions: np.ndarray, slide: Slide) -> np.ndarray:
     def pixels_in(size_px: tuple[int, int]) -> np.ndarray:
-        width, height = slide.levels[0].size_px
+        width, height = slide.size_px
         if abs(size_px[0] * height / width - size_px[1]) > max(2, 0.01 * size_px[1]):
             raise ValueError(f"its {size_px[0]} × {size_px[1]} px do not have the slide's shape, {width} × {height}")
         return (fractions * size_px).astype(int)

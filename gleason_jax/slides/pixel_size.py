@@ -1,14 +1,14 @@
 """Where a slide's pixel size comes from, and when it is believed."""
 
+import functools
 import re
 from xml.etree import ElementTree
 
 import tifffile
 
 from gleason_jax.errors import SlideError, UsageError
+from gleason_jax.slides.slide import Mpp
 from gleason_jax.tables import Row
-
-Mpp = tuple[float, float]
 
 # Wide enough for every slide scanner, and it leaves out the 72 to 1,200 dpi that image tools write.
 PLAUSIBLE_MPP = (0.05, 20.0)
@@ -20,6 +20,11 @@ _UM_PER_NAMED_UNIT = {"nm": 1e-3, "µm": 1.0, "μm": 1.0, "um": 1.0, "micron": 1
 
 def is_plausible(mpp: float) -> bool:
     return PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
+
+
+def believed(stated: Mpp | None) -> Mpp | None:
+    """The stated pixel size, if a scanner could have it."""
+    return stated if stated and all(map(is_plausible, stated)) else None
 
 
 def check_fallback(mpp: float | None) -> None:
@@ -37,8 +42,8 @@ def mpp_in(row: Row) -> float | None:
 def choose_mpp(stated: Mpp | None, fallback: float | None, override: float | None) -> Mpp:
     if override is not None:
         return override, override
-    if stated and all(map(is_plausible, stated)):
-        return stated
+    if mpp := believed(stated):
+        return mpp
     if fallback is not None:
         return fallback, fallback
     problem = (
@@ -55,7 +60,7 @@ def stated_mpp(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> Mpp | None:
     if match := re.search(r"\|\s*MPP\s*=\s*(\d+(?:[.,]\d+)?(?:[eE][-+]?\d+)?)", description):
         mpp = float(match[1].replace(",", "."))
         return mpp, mpp
-    if tiff.is_ome and (ome := _ome_mpp(description, page)):
+    if tiff.is_ome and (ome := _ome_mpp(ome_pixels(page))):
         return ome
     if tiff.is_philips:
         return _philips_mpp(description)
@@ -68,21 +73,33 @@ def stated_mpp(tiff: tifffile.TiffFile, page: tifffile.TiffPage) -> Mpp | None:
     return x, y
 
 
-def _ome_mpp(description: str, page: tifffile.TiffPage) -> Mpp | None:
-    for pixels in ElementTree.fromstring(description).iterfind(".//{*}Pixels"):
-        is_this_image = (pixels.get("SizeX"), pixels.get("SizeY")) == (str(page.imagewidth), str(page.imagelength))
-        if is_this_image and {"PhysicalSizeX", "PhysicalSizeY"} <= pixels.attrib.keys():
-            x, y = (
-                float(pixels.attrib[field]) * _UM_PER_NAMED_UNIT.get(pixels.get(f"{field}Unit", "µm"), 0.0)
-                for field in ("PhysicalSizeX", "PhysicalSizeY")
-            )
-            return x, y
-    return None
+def ome_pixels(page: tifffile.TiffPage) -> ElementTree.Element | None:
+    """The OME-XML element that describes the image which starts at `page`."""
+    size = str(page.imagewidth), str(page.imagelength)
+    images = _parsed(page.parent.pages.first.description).iterfind(".//{*}Pixels")
+    alike = [pixels for pixels in images if (pixels.get("SizeX"), pixels.get("SizeY")) == size]
+    own = [pixels for pixels in alike if pixels.find(f"{{*}}TiffData[@IFD='{page.treeindex[0]}']") is not None]
+    return next(iter(own + alike), None)
+
+
+@functools.lru_cache(maxsize=1)
+def _parsed(description: str) -> ElementTree.Element:
+    return ElementTree.fromstring(description)
+
+
+def _ome_mpp(pixels: ElementTree.Element | None) -> Mpp | None:
+    if pixels is None or not {"PhysicalSizeX", "PhysicalSizeY"} <= pixels.attrib.keys():
+        return None
+    x, y = (
+        float(pixels.attrib[field]) * _UM_PER_NAMED_UNIT.get(pixels.get(f"{field}Unit", "µm"), 0.0)
+        for field in ("PhysicalSizeX", "PhysicalSizeY")
+    )
+    return x, y
 
 
 def _philips_mpp(description: str) -> Mpp | None:
     # Levels are listed from fine to coarse, each with its row and then column spacing in mm.
-    spacing = ElementTree.fromstring(description).findtext(
+    spacing = _parsed(description).findtext(
         ".//DataObject[@ObjectType='PixelDataRepresentation']/Attribute[@Name='DICOM_PIXEL_SPACING']"
     )
     if not spacing:

@@ -27,16 +27,9 @@ _BICUBIC_RADIUS = 2
 
 
 def check_resolution(slide: Slide, mpp: float) -> None:
-    if max(slide.mpp) > mpp * MAX_ENLARGEMENT:
-        raise SlideError(f"The slide is too coarse: it has {max(slide.mpp):.3g} µm/px and the model needs {mpp:g}.")
-
-
-def best_level(slide: Slide, mpp: float) -> Level:
-    """The coarsest level that is fine enough for `mpp`."""
-    fine_enough = [
-        level for level in slide.levels if max(np.multiply(level.downsample, slide.mpp)) <= mpp * _LEVEL_SLACK
-    ]
-    return fine_enough[-1] if fine_enough else slide.levels[0]
+    coarsest = max(_level_mpp(slide, base) for base, *_ in slide.pyramids)
+    if coarsest > mpp * MAX_ENLARGEMENT:
+        raise SlideError(f"The slide is too coarse: it has {coarsest:.3g} µm/px and the model needs {mpp:g}.")
 
 
 def read_squares(slide: Slide, mpp: float, corners_px: np.ndarray, size_px: int) -> np.ndarray:
@@ -45,8 +38,43 @@ def read_squares(slide: Slide, mpp: float, corners_px: np.ndarray, size_px: int)
     Only tiles under the squares are decoded, each once, and they are dropped after their last use.
     Whatever lies outside the slide is glass. A square's pixels do not depend on the other squares.
     """
-    level = best_level(slide, mpp)
-    x_axis, y_axis = (_Axis.of(level, axis, mpp / (slide.mpp[axis] * level.downsample[axis])) for axis in (0, 1))
+    first, *others = (_best_level(slide, pyramid, mpp) for pyramid in slide.pyramids)
+    step = np.divide(mpp, slide.mpp)
+    squares = _read_level(first, step, corners_px, size_px)
+    for level in others:
+        corners = corners_px - level.origin_px / step
+        here = ((corners > -size_px) & (corners * step < np.multiply(level.size_px, level.downsample))).all(1)
+        # Scenes lie apart, so all but one of them have glass at each pixel.
+        squares[here] = np.minimum(squares[here], _read_level(level, step, corners[here], size_px))
+    return squares
+
+
+def read_box(level: Level, step: np.ndarray, corner_px: np.ndarray, size_px: np.ndarray) -> np.ndarray:
+    """One rectangle of a level's scene, read on this thread. Each of its pixels is `step` level-0 pixels in x and y."""
+    x_axis, y_axis = _axes(level, step)
+    x, y = x_axis.span(corner_px[0], size_px[0]), y_axis.span(corner_px[1], size_px[1])
+    reduction = x_axis.reduction, y_axis.reduction
+    box = np.empty((size_px[1], size_px[0], 3), np.uint8)
+    _resample({tile: level.read_tile(*tile, reduction) for tile in itertools.product(x.tiles, y.tiles)}, x, y, box)
+    return box
+
+
+def _level_mpp(slide: Slide, level: Level) -> float:
+    return max(np.multiply(level.downsample, slide.mpp))
+
+
+def _best_level(slide: Slide, pyramid: list[Level], mpp: float) -> Level:
+    """The coarsest level that is fine enough for `mpp`."""
+    fine_enough = [level for level in pyramid if _level_mpp(slide, level) <= mpp * _LEVEL_SLACK]
+    return fine_enough[-1] if fine_enough else pyramid[0]
+
+
+def _axes(level: Level, step: np.ndarray) -> list["_Axis"]:
+    return [_Axis.of(level, axis, float(step[axis] / level.downsample[axis])) for axis in (0, 1)]
+
+
+def _read_level(level: Level, step: np.ndarray, corners_px: np.ndarray, size_px: int) -> np.ndarray:
+    x_axis, y_axis = _axes(level, step)
     span = functools.cache(lambda axis, corner: axis.span(corner, size_px))
     spans = [(span(x_axis, x), span(y_axis, y)) for x, y in corners_px.tolist()]
     needs = [list(itertools.product(x.tiles, y.tiles)) for x, y in spans]
@@ -138,7 +166,7 @@ def _resample(decoded: dict[Pair, np.ndarray | None], x: _Span, y: _Span, square
     if not is_exact:
         # Pillow takes fractional edges, and widens its filter when it shrinks.
         box = (x.edges[0], y.edges[0], x.edges[1], y.edges[1])
-        square[...] = Image.fromarray(source).resize(square.shape[:2], Image.Resampling.BICUBIC, box)
+        square[...] = Image.fromarray(source).resize(square.shape[1::-1], Image.Resampling.BICUBIC, box)
 
 
 @functools.cache

@@ -1,5 +1,6 @@
 """What every slide format offers: levels made of tiles."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ import numpy as np
 from gleason_jax.errors import SlideError
 
 Pair = tuple[int, int]
+Mpp = tuple[float, float]
 
 MAX_SIDE_PX = 1_000_000
 # A tile, a strip or a plain image has to be decoded whole.
@@ -26,20 +28,49 @@ class Level:
     tile_px: Pair
     downsample: tuple[float, float]
     read_tile: Callable[[int, int, Pair], np.ndarray | None]
+    # How many bytes the file holds for each tile of some (columns, rows), as `[rows, columns]`, if the format tells.
+    stored_bytes: Callable[[range, range], np.ndarray] | None = None
+    # Where its scene lies on the slide, in level-0 pixels.
+    origin_px: Pair = (0, 0)
+
+    def tiles_under(self, start_px: np.ndarray, stop_px: np.ndarray) -> tuple[range, range]:
+        """The columns and rows of the tiles that a box of this level's pixels touches."""
+        first = np.floor(np.divide(start_px, self.tile_px)).astype(int)
+        last = np.ceil(np.minimum(stop_px, self.size_px) / self.tile_px).astype(int)
+        return range(first[0], last[0]), range(first[1], last[1])
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One scanned area of a file: its levels from fine to coarse, and the pixel size that the file states for it."""
+
+    levels: tuple[Level, ...]
+    stated_mpp: Mpp | None
 
 
 @dataclass(frozen=True)
 class Slide:
-    """Levels from fine to coarse, and level 0's µm per pixel in x and y."""
+    """Each scene's levels from fine to coarse, and level 0's µm per pixel in x and y."""
 
     levels: tuple[Level, ...]
-    mpp: tuple[float, float]
+    mpp: Mpp
     # QuPath crops some formats to their scanned area, and counts its pixels from that area's corner.
     qupath_origin_px: Pair = (0, 0)
 
     @property
+    def pyramids(self) -> list[list[Level]]:
+        """The levels of each scene. Most slides have one."""
+        return [list(levels) for _, levels in itertools.groupby(self.levels, lambda level: level.origin_px)]
+
+    @property
+    def size_px(self) -> Pair:
+        ends = [np.multiply(base.size_px, base.downsample) + base.origin_px for base, *_ in self.pyramids]
+        width, height = np.ceil(np.max(ends, axis=0)).astype(int).tolist()
+        return width, height
+
+    @property
     def size_um(self) -> tuple[float, float]:
-        width, height = self.levels[0].size_px
+        width, height = self.size_px
         return width * self.mpp[0], height * self.mpp[1]
 
 

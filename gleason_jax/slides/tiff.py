@@ -1,177 +1,197 @@
-"""The levels of a TIFF slide: Aperio, Philips, OME or generic."""
+"""Which images of a TIFF file are scans, which are their levels, and which are neither."""
 
 import functools
-import math
 import re
 import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import BinaryIO
 
 import numpy as np
-import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
+from tifffile import TiffFile, TiffPage, TiffPageSeries
 
-from gleason_jax.errors import DamagedSlideError, SlideError
-from gleason_jax.slides import tiles
-from gleason_jax.slides.pixel_size import Mpp, stated_mpp
-from gleason_jax.slides.slide import Level, Pair, check_dimensions
+from gleason_jax.errors import DamagedSlideError, SlideError, UnsupportedSlideError
+from gleason_jax.slides.pixel_size import believed, ome_pixels, stated_mpp
+from gleason_jax.slides.pyramids import shows_the_same, ways_to_extend
+from gleason_jax.slides.slide import Level, Mpp, Pair, Scene
+from gleason_jax.slides.tiff_tiles import as_level, is_color
 
-_NOT_A_LEVEL = re.compile(r"^(label|macro|thumbnail|overview)\b", re.IGNORECASE | re.MULTILINE)
-_YCBCR_CODECS = (COMPRESSION.JPEG, COMPRESSION.APERIO_JP2000_YCBC)
-_JPEG2000_START = b"\xff\x4f\xff\x51"
-# Where a codestream gives the horizontal step of its second component.
-_CHROMA_STEP_AT = 46
-_ALPHA: dict[int, str] = {EXTRASAMPLE.ASSOCALPHA: "premultiplied", EXTRASAMPLE.UNASSALPHA: "straight"}
-
-
-def needs_openslide(tiff: tifffile.TiffFile) -> bool:
-    """Hamamatsu, Ventana, Leica and Trestle store their tiles in ways that a plain reading would garble."""
-    return bool(tiff.pages) and (
-        tiff.is_ndpi or tiff.is_bif or tiff.is_scn or tiff.pages.first.software.startswith("MedScan")
-    )
+_SIDE_IMAGE = "(label|macro|thumbnail|overview|preview)"
+_DESCRIBED_AS_SIDE_IMAGE = re.compile(rf"^{_SIDE_IMAGE}\b", re.IGNORECASE | re.MULTILINE)
+_NAMED_AS_SIDE_IMAGE = re.compile(rf"^{_SIDE_IMAGE}\b|(?<![a-z]){_SIDE_IMAGE}([ _]?image)?$", re.IGNORECASE)
+# No label or macro image without a pixel size is larger than this.
+_MAX_SIDE_IMAGE_PX = 2048
+# These hold one scan, and do not mark its levels as reduced.
+_VENDOR_SERIES = ("svs", "philips", "qpi")
+# OME's colors are signed 32-bit RGBA.
+_CHANNELS = {"red": 0, "r": 0, "-16776961": 0, "green": 1, "g": 1, "16711935": 1, "blue": 2, "b": 2, "65535": 2}
 
 
-def tiff_levels(tiff: tifffile.TiffFile) -> tuple[tuple[Level, ...], Mpp | None]:
-    _check_page_chain(tiff)
-    series = max(tiff.series, key=lambda found: found.keyframe.imagewidth * found.keyframe.imagelength)
-    base = series.keyframe
-    check_dimensions(_size(base), _tile_size(base))
-    _check_color(base)
-    _check_single_image(tiff, series)
-    tiff.filehandle.set_lock(True)
-    levels = []
-    for page, downsample in _pyramid(tiff, series):
-        check_dimensions(_size(page), _tile_size(page))
-        _check_tile_table(page)
-        levels.append(Level(_size(page), _tile_size(page), downsample, functools.partial(_read_tile, page)))
-    return tuple(levels), stated_mpp(tiff, base)
+@dataclass(frozen=True, eq=False)
+class _Image:
+    page: TiffPage
+    # The series of which it is the whole, with all its channels and focal planes; `None` for a page on its own.
+    stack: TiffPageSeries | None
+    # Its series' first page, which the metadata describe.
+    described: TiffPage
+    is_side_image: bool
+    is_vendors: bool
+
+    @functools.cached_property
+    def mpp(self) -> Mpp | None:
+        return stated_mpp(self.page.parent, self.page)
+
+    @functools.cached_property
+    def level(self) -> Level:
+        return as_level(_color_pages(self))
+
+    @property
+    def planes(self) -> int:
+        return len(self.stack.pages) if self.stack else 1
+
+    @property
+    def storage(self) -> tuple:
+        return self.page.is_tiled, self.page.samplesperpixel, self.page.dtype, self.planes
 
 
-def mask_values(page: tifffile.TiffPage, pixels: np.ndarray) -> np.ndarray:
-    """The first channel at `[n, 2]` (x, y). Only level 0 will do: smaller levels may average the labels."""
-    tile_px, (_, _, columns) = _tile_size(page), _grid(page)
-    indices, within = pixels // tile_px @ (1, columns), pixels % tile_px
-    values = np.zeros(len(pixels), int)
-    order = np.argsort(indices, kind="stable")
-    for index, start, count in zip(*np.unique(indices[order], return_index=True, return_counts=True), strict=True):
-        if page.databytecounts[index]:
-            here = order[start : start + count]
-            samples, _, _ = page.decode(_read_segment(page, index), index, jpegtables=page.jpegtables)
-            assert samples is not None
-            values[here] = samples[0, within[here, 1], within[here, 0], 0]
-    return values
+# Each image with the level that it makes, from fine to coarse.
+_Pyramid = list[tuple[_Image, Level]]
 
 
-def _size(page: tifffile.TiffPage) -> Pair:
-    return page.imagewidth, page.imagelength
-
-
-def _tile_size(page: tifffile.TiffPage) -> Pair:
-    return (page.tilewidth, page.tilelength) if page.is_tiled else (page.imagewidth, page.rowsperstrip)
-
-
-def _grid(page: tifffile.TiffPage) -> tuple[int, int, int]:
-    """Planes, rows and columns of tiles."""
-    (width, height), (tile_width, tile_height) = _size(page), _tile_size(page)
-    planes = page.samplesperpixel if page.planarconfig == PLANARCONFIG.SEPARATE else 1
-    return planes, -(-height // tile_height), -(-width // tile_width)
-
-
-def _pyramid(
-    tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries
-) -> list[tuple[tifffile.TiffPage, tuple[float, float]]]:
-    base = series.keyframe
-    grouped = [level.keyframe for level in series.levels[1:]]
-    # tifffile leaves padded levels out of the pyramid, as images of their own.
-    strays = [level.keyframe for other in tiff.series if other is not series for level in other.levels]
-    strays = [page for page in strays if page.is_reduced and page.is_tiled and _whole_downsample(base, page)]
-    pyramid: list[tuple[tifffile.TiffPage, tuple[float, float]]] = [(base, (1, 1))]
-    for page in sorted(grouped + strays, key=lambda page: -page.imagewidth):
-        # A label can have a level's proportions, but it is not stored as the levels are.
-        is_alike = (page.is_tiled, page.samplesperpixel, page.dtype) == (
-            base.is_tiled,
-            base.samplesperpixel,
-            base.dtype,
-        )
-        whole = _whole_downsample(base, page)
-        may_be_padded = page.is_tiled and not np.any(np.remainder(_size(page), _tile_size(page)))
-        if is_alike and (whole or not may_be_padded) and not _NOT_A_LEVEL.search(page.description):
-            ratios = base.imagewidth / page.imagewidth, base.imagelength / page.imagelength
-            pyramid.append((page, (whole, whole) if whole else ratios))
-    return pyramid
-
-
-def _whole_downsample(base: tifffile.TiffPage, page: tifffile.TiffPage) -> int | None:
-    """Level sizes are rounded, or padded to whole tiles, so their plain ratio misplaces far pixels."""
-    axes = list(zip(_size(base), _size(page), _tile_size(page), strict=True))
-    nearest = max(1, round(max(full / size for full, size, _ in axes)))
-    if all(abs(full / nearest - size) <= 1 for full, size, _ in axes):
-        return nearest
-    # A level of one tile fits every power from some point on, and so says nothing of its scale.
-    powers = [2**n for n in range(1, 12) if all(size == -(-(full >> n) // tile) * tile for full, size, tile in axes)]
-    return powers[0] if len(powers) == 1 else None
-
-
-def _check_page_chain(tiff: tifffile.TiffFile) -> None:
-    # tifffile stops quietly at a page that lies past the end of a cut-off file.
+def open_tiff(file: BinaryIO) -> TiffFile:
+    """Refuses a file that is cut off, and makes its description text whatever the scanner's language."""
+    tiff = TiffFile(file)
     if not tiff.pages:
         raise DamagedSlideError("it is cut off before its first image")
+    first = tiff.pages.first
+    first.description = _text(first, "ImageDescription")
+    # tifffile stops quietly at a page that lies past the end of the file.
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     (following,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
     if following >= tiff.filehandle.size:
         raise DamagedSlideError("it is cut off before its last image")
+    return tiff
 
 
-def _check_tile_table(page: tifffile.TiffPage) -> None:
-    if not len(page.dataoffsets) == len(page.databytecounts) == math.prod(_grid(page)):
-        raise DamagedSlideError("its table of tiles does not match the image's size")
-    if np.add(page.dataoffsets, page.databytecounts).max() > page.parent.filehandle.size:
-        raise DamagedSlideError("it is cut off in the middle of its tiles")
+def needs_openslide(tiff: TiffFile) -> bool:
+    """Hamamatsu, Ventana, Leica and Trestle store their tiles in ways that a plain reading would garble."""
+    return tiff.is_ndpi or tiff.is_bif or tiff.is_scn or _text(tiff.pages.first, "Software").startswith("MedScan")
 
 
-def _check_color(page: tifffile.TiffPage) -> None:
-    if page.samplesperpixel not in (3, 4) or page.photometric not in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR):
-        raise SlideError("The slide is not a brightfield color image: its pixels are not stored as RGB.")
-    if page.dtype not in (np.uint8, np.uint16):
-        raise SlideError(f"Samples of type {page.dtype} are not supported; they must have 8 to 16 bits.")
-    if page.photometric == PHOTOMETRIC.YCBCR and page.compression not in _YCBCR_CODECS:
-        raise SlideError("YCbCr pixels are supported only as JPEG, or as Aperio's JPEG 2000.")
+def tiff_scenes(tiff: TiffFile) -> tuple[list[Scene], Pair]:
+    """The scans in the file's order, and the corner that QuPath counts from."""
+    tiff.filehandle.set_lock(True)
+    images = sorted(_images(tiff), key=lambda image: -image.page.imagewidth * image.page.imagelength)
+    largest, *others = [image for image in images if not image.is_side_image] or images
+    pyramids = [[(largest, largest.level)]]
+    for image in others:
+        if not _joins(pyramids, image) and _is_scan(image, largest):
+            pyramids.append([(image, image.level)])
+    pyramids.sort(key=lambda pyramid: pyramid[0][0].page.treeindex)
+    scenes = [Scene(tuple(level for _, level in pyramid), pyramid[0][0].mpp) for pyramid in pyramids]
+    if tiff.is_svs:
+        scenes = [replace(scene, levels=_distrusting_gaps(scene.levels)) for scene in scenes]
+    # QuPath opens OME-TIFF with Bio-Formats, and OpenSlide gives no bounds to a vendor's TIFF.
+    is_generic = not (tiff.is_ome or tiff.is_svs or tiff.is_philips)
+    return scenes, _first_stored_px(scenes[0].levels[0]) if is_generic and largest.page.is_tiled else (0, 0)
 
 
-def _check_single_image(tiff: tifffile.TiffFile, series: tifffile.TiffPageSeries) -> None:
-    # Grading one of several scans would pass for the grade of all.
-    scans = [s for s in tiff.series if len(s.levels) > 1] if tiff.is_ome else []
-    count = max(len(scans), len(series.pages))
-    if count > 1:
-        raise SlideError(f"The file holds {count} scans or focal planes. Export each as a slide of its own.")
+def _text(page: TiffPage, tag: str) -> str:
+    value = page.tags.valueof(tag, "")
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _read_tile(page: tifffile.TiffPage, column: int, row: int, reduction: Pair) -> np.ndarray | None:
-    planes, rows, columns = _grid(page)
-    indices = [(plane * rows + row) * columns + column for plane in range(planes)]
-    if not all(page.databytecounts[index] and page.dataoffsets[index] for index in indices):
-        return None
-    return _decode(page, indices, reduction)
+def _images(tiff: TiffFile) -> Iterator[_Image]:
+    # An OME series can lie in another file, which is a slide of its own.
+    for series in (series for series in tiff.series if series.keyframe.parent is tiff):
+        is_vendors = series.kind in _VENDOR_SERIES
+        # tifffile names a vendor's images by their order alone, and stacks any other pages that look alike.
+        name, is_loose = "" if is_vendors else series.name, series.kind in ("generic", "uniform")
+        for level in series.levels:
+            for page in [page.aspage() for page in level.pages if page] if is_loose else [level.keyframe]:
+                is_named = _NAMED_AS_SIDE_IMAGE.search(name or _text(page, "PageName"))
+                is_side_image = bool(is_named or _DESCRIBED_AS_SIDE_IMAGE.search(_text(page, "ImageDescription")))
+                yield _Image(page, None if is_loose else level, series.keyframe, is_side_image, is_vendors)
 
 
-def _decode(page: tifffile.TiffPage, indices: list[int], reduction: Pair) -> np.ndarray:
-    segments = [_read_segment(page, index) for index in indices]
-    is_rgb = page.photometric == PHOTOMETRIC.RGB
-    if page.compression == COMPRESSION.JPEG and (len(segments), page.samplesperpixel, page.bitspersample) == (1, 3, 8):
-        return tiles.decode_jpeg(segments[0], page.jpegtables, is_rgb, _tile_size(page), reduction)
-    planes = [
-        page.decode(data, index, jpegtables=page.jpegtables)[0] for data, index in zip(segments, indices, strict=True)
+def _color_pages(image: _Image) -> list[TiffPage]:
+    if is_color(image.page):
+        if image.planes > 1:
+            kind = f"it holds a stack of {image.planes} focal planes or time points"
+            raise UnsupportedSlideError(kind, "Export the sharpest one as a slide of its own")
+        return [image.page]
+    pixels = ome_pixels(image.described) if image.page.parent.is_ome else None
+    if image.stack and pixels is not None and (image.planes, image.page.samplesperpixel) == (3, 1):
+        names = [channel.get("Name") or channel.get("Color", "") for channel in pixels.iterfind("{*}Channel")]
+        colors = [_CHANNELS.get(name.strip().lower(), -1) for name in names]
+        pages = [page for page in image.stack.pages if page and page.parent is image.page.parent]
+        if sorted(colors) == [0, 1, 2] and len(pages) == 3:
+            return [pages[colors.index(color)].aspage() for color in range(3)]
+    raise SlideError(
+        "The slide is not a brightfield color image: its pixels are not stored as RGB. If it is one, export it as an "
+        "RGB TIFF, or as an OME-TIFF whose three channels are named Red, Green and Blue."
+    )
+
+
+def _joins(pyramids: list[_Pyramid], image: _Image) -> bool:
+    """Whether `image` is a smaller copy of a scan. It becomes a level of it if it is stored as the scan is."""
+    is_marked = image.page.is_reduced or image.page.is_subifd or image.is_vendors
+    if image.page.is_subifd:
+        pyramids = [pyramid for pyramid in pyramids if pyramid[0][0].page.treeindex == image.page.treeindex[:1]]
+    # A label can have a level's proportions, but it is not stored as the levels are.
+    pyramids = [p for p in pyramids if p[0][0].storage == image.storage or (not is_marked and is_color(image.page))]
+    ways = [
+        (pyramid, level)
+        for pyramid in pyramids
+        for level in ways_to_extend(
+            [level for _, level in pyramid], image.level, (pyramid[0][0].mpp, image.mpp), image.page.is_tiled
+        )
     ]
-    samples = np.concatenate([np.asarray(plane) for plane in planes], axis=-1)[0]
-    alpha = _ALPHA.get(page.extrasamples[0]) if page.extrasamples else None
-    pixels = tiles.as_rgb8(samples, page.bitspersample, alpha)
-    # Bio-Formats writes plain RGB under Aperio's code for YCbCr, and the decoder converts subsampled YCbCr itself.
-    is_ycbcr = page.compression == COMPRESSION.APERIO_JP2000_YCBC and (page.parent.is_svs or not is_rgb)
-    if is_ycbcr and segments[0][segments[0].find(_JPEG2000_START) + _CHROMA_STEP_AT] == 1:
-        pixels = tiles.ycbcr_to_rgb(pixels)
-    return tiles.shrink(pixels, reduction)
+    for pyramid, level in ways:
+        # Some writers mark no level, and then only the pixels tell the first one from a second scan.
+        is_expected = is_marked or (len(pyramid) > 1 and not pyramid[-1][0].page.is_reduced)
+        if (is_expected and len(ways) == 1) or shows_the_same(level, pyramid[-1][1]):
+            if pyramid[0][0].storage == image.storage:
+                pyramid.append((image, level))
+            return True
+    return False
 
 
-def _read_segment(page: tifffile.TiffPage, index: int) -> bytes:
-    file = page.parent.filehandle
-    with file.lock:
-        file.seek(page.dataoffsets[index])
-        return file.read(page.databytecounts[index])
+def _is_scan(image: _Image, largest: _Image) -> bool:
+    """For an image that is neither a copy of a larger one nor named as a label or the like."""
+    page = image.page
+    is_gray = not is_color(page) and image.planes != 3
+    if page.is_reduced or page.is_subifd or image.is_vendors or is_gray:
+        return False
+    if believed(image.mpp) or max(page.imagewidth, page.imagelength) > _MAX_SIDE_IMAGE_PX:
+        return True
+    return image.storage == largest.storage and not believed(largest.mpp)
+
+
+def _all_stored_bytes(level: Level) -> np.ndarray:
+    assert level.stored_bytes
+    return level.stored_bytes(*level.tiles_under(np.zeros(2), np.array(level.size_px)))
+
+
+def _distrusting_gaps(levels: tuple[Level, ...]) -> tuple[Level, ...]:
+    """Aperio makes each level from the one before, so a dropped tile spoils those above it. They count as missing."""
+    trusted, gaps = [levels[0]], []
+    for level in levels[1:]:
+        spoiled = set()
+        for gap in gaps:
+            columns, rows = level.tiles_under(*(gap / level.downsample))
+            spoiled |= {(column, row) for column in columns for row in rows}
+        trusted.append(replace(level, read_tile=functools.partial(_read_unless, level, spoiled)) if spoiled else level)
+        span = np.multiply(level.tile_px, level.downsample)
+        gaps += [np.array([tile, tile + 1]) * span for tile in np.argwhere(_all_stored_bytes(level).T == 0)]
+    return tuple(trusted)
+
+
+def _read_unless(level: Level, spoiled: set[Pair], column: int, row: int, reduction: Pair) -> np.ndarray | None:
+    return None if (column, row) in spoiled else level.read_tile(column, row, reduction)
+
+
+def _first_stored_px(base: Level) -> Pair:
+    """The corner of the box around the tiles that are there, to which OpenSlide bounds a sparse TIFF."""
+    is_stored = _all_stored_bytes(base) > 0
+    return int(is_stored.any(0).argmax()) * base.tile_px[0], int(is_stored.any(1).argmax()) * base.tile_px[1]
