@@ -8,7 +8,7 @@ import tifffile
 
 from gleason_jax.errors import SlideError, UsageError
 from gleason_jax.slides.slide import Mpp
-from gleason_jax.tables import Row
+from gleason_jax.tables import Row, columns
 
 # Wide enough for every slide scanner, and it leaves out the 72 to 1,200 dpi that image tools write.
 PLAUSIBLE_MPP = (0.05, 20.0)
@@ -33,9 +33,9 @@ def check_fallback(mpp: float | None) -> None:
 
 
 def mpp_in(row: Row) -> float | None:
-    mpp = row.number("mpp")
+    mpp = row.number(column := row.column(columns.MPP))
     if mpp is not None and not is_plausible(mpp):
-        raise row.error(f"mpp is {row['mpp']}; {_RANGE}")
+        raise row.error(f"{column} is {row[column]}; {_RANGE}")
     return mpp
 
 
