@@ -115,12 +115,12 @@ def test_a_frame_missing_from_a_reduced_dicom_level_is_filled(tmp_path):
     assert_shows(write_dicom(tmp_path / "1.dcm", shrunk(CORE, 4), 4, without=[1, 2]), CORE)
 
 
-@pytest.mark.parametrize("kept", [0.01, 0.5])
+@pytest.mark.parametrize("kept", [0.01, 0.5, 0.99])
 def test_a_dicom_series_whose_level_0_is_cut_off_is_not_read_from_the_rest(tmp_path, kept):
-    base, reduced = (write_dicom(tmp_path / f"{f}.dcm", shrunk(CORE, f), f / 2) for f in (1, 2))
+    base, reduced = (write_dicom(tmp_path / f"{f}.dcm", shrunk(CORE, f), f) for f in (1, 2))
     os.truncate(base, int(kept * base.stat().st_size))
     with pytest.raises(DamagedSlideError):
-        assert_shows(reduced, shrunk(CORE, 2))
+        assert_shows(reduced, CORE)
 
 
 def pyramid(pixels, factors, mpp=lambda factor: factor, **reduced):

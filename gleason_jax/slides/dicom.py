@@ -129,7 +129,11 @@ def _as_level(instance: Any, z: float) -> Level:
 
     def frame(column: int, row: int) -> bytes:
         at = Point(column, row), z, path
-        return b"" if image.is_sparse(*at) else image.get_encoded_tile(*at)
+        if image.is_sparse(*at):
+            return b""
+        if not (data := image.get_encoded_tile(*at)):
+            raise DamagedSlideError("it is cut off in the middle of its frames")
+        return data
 
     def stored_bytes(columns: range, rows: range) -> np.ndarray:
         return np.array([[len(frame(column, row)) for column in columns] for row in rows])

@@ -1,15 +1,18 @@
 """Regions and masks as a coarse raster of labels over the slide's grid of cells."""
 
+import itertools
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+import shapely
 import tifffile
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from gleason_jax.errors import UsageError
-from gleason_jax.slides.annotations import Region
+from gleason_jax.slides.annotations import Region, read_regions
 from gleason_jax.slides.labels import Label, resolve_labels
 from gleason_jax.slides.slide import Slide
 from gleason_jax.slides.tiff_tiles import mask_values
@@ -22,18 +25,73 @@ MASK_SCHEMES = {
     "radboud": {"0": "unlabelled", "1": "stroma", "2": "benign", "3": "GP3", "4": "GP4", "5": "GP5"},
     "karolinska": {"0": "unlabelled", "1": "benign", "2": "tumor"},
 }
+_log = logging.getLogger(__name__)
 _RADBOUD_STROMA = 1
 _STROMA_OF_TUMOR_UM = 48
+
+
+def map_annotations(path: Path, renamed: Mapping[str, str], slide: Slide, is_tissue: np.ndarray) -> np.ndarray:
+    """As `map_regions`, for an annotation file. Outlines that label nothing get a warning or a `UsageError`."""
+    _check_one_scene(slide, path)
+    regions = read_regions(path, slide.qupath_origin_px)
+    labels = resolve_labels((region.name for region in regions), renamed, path)
+    width, height = slide.size_px
+    shares = np.array([_share_within(region.box, shapely.box(0, 0, width, height)) for region in regions])
+    advice = "Check that they were drawn on this slide, in its level-0 pixels."
+    if outside := [region for region, share in zip(regions, shares, strict=True) if not share]:
+        raise UsageError(f"{path}: outlines lie off the slide's {width} × {height} px: {_listed(outside)}. {advice}")
+    owners = _owners(regions, slide, is_tissue.shape)
+    owned = np.bincount(owners[_per_label(is_tissue)], minlength=len(regions) + 1)[1:]
+    if regions and not owned.any():
+        raise UsageError(f"{path}: no outline covers any tissue: {_listed(regions)}. {advice}")
+    for is_odd, words in (
+        (owned == 0, "label no tissue, since they lie on glass, lie under smaller ones or are too thin"),
+        (shares < 0.5, "lie mostly off the slide"),
+    ):
+        if is_odd.any():
+            _log.warning("%s: some outlines %s: %s.", path, words, _listed(list(itertools.compress(regions, is_odd))))
+    return _labelled(owners, regions, labels)
 
 
 def map_regions(
     regions: Sequence[Region], renamed: Mapping[str, str], slide: Slide, grid: tuple[int, ...], where: object
 ) -> np.ndarray:
     """uint8 `[rows × 8, columns × 8]`. Where regions overlap, the smaller one is the more specific and wins."""
+    _check_one_scene(slide, where)
     labels = resolve_labels((region.name for region in regions), renamed, where)
-    raster = Image.new("L", (grid[1] * LABELS_A_CELL, grid[0] * LABELS_A_CELL), Label.UNLABELLED)
+    return _labelled(_owners(regions, slide, grid), regions, labels)
+
+
+def _check_one_scene(slide: Slide, where: object) -> None:
+    if (count := len(slide.pyramids)) > 1:
+        raise UsageError(
+            f"{where}: the slide holds {count} scenes, and the labels do not say which one they belong to. "
+            "Export that scene as a slide of its own."
+        )
+
+
+def _share_within(box: shapely.Polygon, slide: shapely.Polygon) -> float:
+    return (box & slide).area / box.area if box.area else float(slide.intersects(box))
+
+
+def _listed(regions: Sequence[Region]) -> str:
+    places = ["{!r} at ({:.0f}, {:.0f})".format(region.name, *region.outline[0]) for region in regions[:3]]
+    return ", ".join(places) + (f" and {len(regions) - 3:,} more" if len(regions) > 3 else "")
+
+
+def _per_label(cells: np.ndarray) -> np.ndarray:
+    return cells.repeat(LABELS_A_CELL, 0).repeat(LABELS_A_CELL, 1)
+
+
+def _labelled(owners: np.ndarray, regions: Sequence[Region], labels: Mapping[str, Label]) -> np.ndarray:
+    return np.array([Label.UNLABELLED, *(labels[region.name] for region in regions)], np.uint8)[owners]
+
+
+def _owners(regions: Sequence[Region], slide: Slide, grid: tuple[int, ...]) -> np.ndarray:
+    """For each place, the number of the region that labels it, from 1, or 0."""
+    raster = Image.new("I", (grid[1] * LABELS_A_CELL, grid[0] * LABELS_A_CELL))
     scale = np.divide(slide.mpp, LABEL_UM)
-    for region in sorted(regions, key=lambda region: -region.outline_area):
+    for number, region in sorted(enumerate(regions, 1), key=lambda numbered: -numbered[1].outline_area):
         outline = region.outline * scale
         corner, end = (np.clip(edge, 0, raster.size).astype(int) for edge in (outline.min(0), outline.max(0) + 1))
         if (end <= corner).any():
@@ -43,15 +101,16 @@ def map_regions(
         for ring, fill in ((region.outline, 1), *((hole, 0) for hole in region.holes if len(hole) >= 3)):
             ImageDraw.Draw(inside).polygon((5 * (ring * scale - corner)).ravel().tolist(), fill)
         centers = inside.resize(tuple((end - corner).tolist()), Image.Resampling.NEAREST)
-        raster.paste(int(labels[region.name]), tuple(corner.tolist()), centers)
-    return np.array(raster)
+        raster.paste(number, tuple(corner.tolist()), centers)
+    return np.asarray(raster)
 
 
 def map_mask(
     path: Path, scheme: str | None, renamed: Mapping[str, str], slide: Slide, wanted: np.ndarray
 ) -> np.ndarray:
     """As `map_regions`, for the `wanted` cells. The mask covers the slide, whatever pixel size it states."""
-    rows, columns = np.nonzero(wanted.repeat(LABELS_A_CELL, 0).repeat(LABELS_A_CELL, 1))
+    _check_one_scene(slide, path)
+    rows, columns = np.nonzero(_per_label(wanted))
     fractions = (np.stack([columns, rows], axis=1) + 0.5) * LABEL_UM / slide.size_um
     on_slide = (fractions < 1).all(1)
     places = rows[on_slide], columns[on_slide]

@@ -26,15 +26,19 @@ _NAMES = {
 _LABEL_OF = {name: label for label, names in _NAMES.items() for name in names.split()}
 # A mixed annotation such as 3+4 trains as its first pattern. A bare digit could be a class index.
 _PATTERN = re.compile(r"(?:gp|g|gs|gleason|pattern|gleasonpattern|(?=\d\+))([345])(?:\+[345](?:=\d+)?)?")
+# Findings that are neither benign nor a pattern, so that a lab must choose, and the usual choice.
+_USUAL = {r"(hg|highgrade)?pin$": "non-tumor", r"asap|atypi|suspicious|idc|intraductal": "unlabelled"}
 
 
 def resolve_labels(names: Iterable[str], renamed: Mapping[str, str], where: object) -> dict[str, Label]:
     """The label for each name. `renamed` maps a data set's own names to ours, and comes first."""
     found = {name: parse_label(name, renamed) for name in sorted(set(names))}
     if unknown := [name for name, label in found.items() if label is None]:
+        usual = {name: ours for name in unknown for words, ours in _USUAL.items() if re.match(words, plain_name(name))}
+        examples = " ".join(f"--label '{name}={ours}'" for name, ours in (usual or {unknown[0]: "GP3"}).items())
         raise UsageError(
             f"{where}: unknown label {', '.join(map(repr, unknown))}. Labels found: {', '.join(map(repr, found))}. "
-            f"Map each one to non-tumor, GP3, GP4, GP5, tumor or unlabelled, as in --label '{unknown[0]}=GP3'."
+            f"Map each one to non-tumor, GP3, GP4, GP5, tumor or unlabelled, as in {examples}."
         )
     return {name: label for name, label in found.items() if label is not None}
 

@@ -214,8 +214,10 @@ def test_a_doubtful_table_gets_a_message(slide, tmp_path, table, cause):
 
 
 def test_real_annotation_files(data):
-    regions = {path.name: read_regions(path) for path in (data / "annotations").iterdir()}
-    assert regions["v0.2_cell_detection.geojson"] == []
+    detections = data / "annotations" / "v0.2_cell_detection.geojson"
+    with pytest.raises(UsageError, match="outlines no region"):
+        read_regions(detections)
+    regions = {path.name: read_regions(path) for path in (data / "annotations").iterdir() if path != detections}
     assert [region.name for region in regions["CMU-1_classification.xml"]] == ["malignant"] * 2 + ["benign"] * 2
     assert len(regions["all_shape_types.xml"]) == 3 and len(regions["v0.4plus_holed.geojson"][0].holes) == 1
     assert {region.name for region in regions["v0.5_named_unclassified.geojson"]} == {"UT", "I"}

@@ -13,10 +13,10 @@ import numpy as np
 from gleason_jax import stain
 from gleason_jax.errors import SlideError, UsageError
 from gleason_jax.files import fingerprint, replacing
-from gleason_jax.slides.annotations import Region, read_regions
+from gleason_jax.slides.annotations import Region
 from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_slide
-from gleason_jax.slides.label_maps import LABELS_A_CELL, map_mask, map_regions
+from gleason_jax.slides.label_maps import LABELS_A_CELL, map_annotations, map_mask, map_regions
 from gleason_jax.slides.labels import Label, resolve_labels
 from gleason_jax.slides.patches import read_patch
 from gleason_jax.slides.reading import check_resolution
@@ -141,9 +141,7 @@ class CellStore:
             regions = [Region(label, corners * side + (x, y)) for x, y, side, label in source.squares]
             return map_regions(regions, names, slide, grid, source.image)
         if source.annotation:
-            return map_regions(
-                read_regions(source.annotation, slide.qupath_origin_px), names, slide, grid, source.annotation
-            )
+            return map_annotations(source.annotation, names, slide, tissue.mask)
         if source.mask:
             return map_mask(source.mask, source.mask_scheme, names, slide, tissue.mask)
         whole = Label.NON_TUMOR if source.grade_group == 0 else Label.UNLABELLED
