@@ -79,6 +79,8 @@ def test_a_core_in_two_equal_halves_or_in_round_bits_is_one_core():
     assert layout(slide(heatmap(core(10.4, breaks=[(5, 5.4)])))) == [[2]]
     bits = slide(heatmap(core(5.5, breaks=[(n + 0.75, n + 1.15) for n in np.arange(4) * 1.15])))
     assert layout(bits) == [[5]]
+    rows = core(3, breaks=[(0.8, 1.1), (1.9, 2.2)]), core(1.9, (3, 8), tumor=[(0, 2, 1)], breaks=[(0.8, 1.1)])
+    assert layout(slide(heatmap(*rows))) == [[5]]
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,9 @@ def _arrange(pieces: Sequence[Strand], stated: int | None) -> list[list[list[int
         return [[[0]]]
     sections = _sections(pieces, stated or 1)
     cores = _serial_groups(sections)
+    if not stated:
+        cores = [core for core in cores if sections[0] in core or not all(_is_debris(one, pieces) for one in core)]
+        sections = list(itertools.chain(*cores))
     if stated and len(cores) > stated:
         lengths = sorted((max(section.length for section in core) for core in cores), reverse=True)
         sections = [section for section in sections if section.length >= _FRAGMENT_BELOW * lengths[stated - 1]]
@@ -98,6 +101,12 @@ def _sections(pieces: Sequence[Strand], at_least: int) -> list[Strand]:
         if count >= at_least:
             break
     return strands[: max(min(count, _MOST_SECTIONS), at_least)]
+
+
+def _is_debris(strand: Strand, pieces: Sequence[Strand]) -> bool:
+    """True for a short row of small bits, which is more likely part of a shattered core than a core of its own."""
+    is_shattered = max(pieces[number].length for number in strand.pieces) < _FRAGMENT_BELOW * strand.length
+    return is_shattered and strand.length < _SHORTEST_SECTION
 
 
 def _serial_groups(sections: Sequence[Strand], count: int | None = None) -> list[list[Strand]]:
