@@ -1,11 +1,14 @@
 """The names of columns, grades and stains that every command shares."""
 
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from gleason_jax.errors import UsageError
-from gleason_jax.tables import StatedGrade, column_name, is_he, parse_grade, read_table, stated_grade
+from gleason_jax.tables import StatedGrade, column_name, columns, is_he, parse_grade, read_table, stated_grade
 from gleason_jax.tables.grades import GRADE_GROUPS
 from gleason_jax.training.data.source_tables import table_sources
 
@@ -121,3 +124,14 @@ def test_a_training_table_takes_the_same_names(tmp_path):
         for s in table_sources(tmp_path / "t.csv")
     ]
     assert found == [("a.svs", "7", 1, 3, False), ("b.svs", "7", 0, None, True)]
+
+
+def test_one_patterns_share_is_not_taken_for_the_whole_tumor(tmp_path):
+    (tmp_path / "t.csv").write_text("slide,grade,gp3_pct,gp4_pct\na,3+4,,30\nb,GG2,70,30\nc,GG3,,80\nd,4+4,,100\n")
+    with pytest.raises(UsageError, match="lines 2, 4: gp3_pct is empty"):
+        table_sources(tmp_path / "t.csv")
+
+
+def test_the_manual_lists_every_name_of_a_column():
+    manual = (Path(__file__).parents[1] / "docs").glob("*.md")
+    assert set(re.findall(r"`(\w+)`", "".join(page.read_text("utf-8") for page in manual))) >= columns.KNOWN

@@ -71,7 +71,7 @@ def test_sheets_that_leave_doubt_are_refused(tmp_path):
         listed(workbook(tmp_path / "m.xlsx", one=one, other=other))
     with pytest.raises(UsageError, match="hidden sheet 'one'"):
         listed(workbook(tmp_path / "m.xlsx", hidden=["one"], cover=[["Cohort"]], one=one))
-    with pytest.raises(UsageError, match="line 2: case is the spreadsheet error #REF!"):
+    with pytest.raises(UsageError, match="line 2: case is '#REF!'"):
         listed(workbook(tmp_path / "m.xlsx", one=[["slide", "case"], ["a.svs", "#REF!"]]))
     with pytest.raises(UsageError, match="Save it as xlsx"):
         listed(tmp_path / "m.ods")
@@ -99,6 +99,7 @@ def test_a_stale_dimension_drops_no_row(tmp_path):
         "case,slide\nA,a.svs\nSubtotal,1\nB,b.svs\nTotal: 2 slides,\n",
         "File:,export.csv,by,me\nslide,case\na.svs,A\ncase,slide\nB,b.svs\n",
         'slide,case,note\na.svs,A,"at the edge,\nsee level 2, or 3, please"\nb.svs,B,5" long\n',
+        'slide,case,note\na.svs,A,", and so on"\nb.svs,B\xa0,\n',
         "slide,case\na.svs,A\na.svs,a\nb.svs\u200b,B\n",
     ],
 )

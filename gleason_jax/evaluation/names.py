@@ -38,7 +38,7 @@ class SlideIndex:
 def _parts(name: str) -> tuple[str, ...]:
     # A spreadsheet keeps a name that looks like a formula behind an apostrophe.
     name = name[1:] if name.startswith("'") and looks_like_formula(name[1:]) else name
-    name = unicodedata.normalize("NFC", name)
+    name = unicodedata.normalize("NFKC", name)
     parts = PurePosixPath(os.path.normpath(name.replace("\\", "/")).replace("\\", "/")).parts
     return tuple(part for part in parts if part != "..") or ("",)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from gleason_jax.errors import UsageError
 from gleason_jax.slides.folders import is_dicom, parts_of, slides_in
 from gleason_jax.slides.pixel_size import check_fallback, mpp_in
-from gleason_jax.tables import TABLE_SUFFIXES, Row, columns, is_he, name_key, parse_rows, read_table
+from gleason_jax.tables import TABLE_SUFFIXES, Row, check_cases_filled, columns, is_he, name_key, parse_rows, read_table
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,8 @@ def _requests_in(source: Path) -> Iterator[SlideRequest]:
     if os.path.isdir(source):
         yield from map(SlideRequest, slides_in(source))
     elif source.suffix.lower() in TABLE_SUFFIXES:
-        yield from parse_rows(read_table(source, *columns.SLIDE), _listed)
+        check_cases_filled(rows := read_table(source, *columns.SLIDE))
+        yield from parse_rows(rows, _listed)
     elif os.path.exists(source):
         yield SlideRequest(source)
     else:

@@ -6,7 +6,7 @@ Every command takes its column names from `columns`, and the spellings of their 
 from gleason_jax.tables import columns
 from gleason_jax.tables.columns import column_name
 from gleason_jax.tables.grades import StatedGrade, has_grade_columns, parse_grade, stated_grade
-from gleason_jax.tables.reading import read_table
+from gleason_jax.tables.reading import check_cases_filled, read_table
 from gleason_jax.tables.rows import Row, parse_rows
 from gleason_jax.tables.sheets import TABLE_SUFFIXES
 from gleason_jax.tables.values import is_he, name_key
@@ -16,6 +16,7 @@ __all__ = [
     "TABLE_SUFFIXES",
     "Row",
     "StatedGrade",
+    "check_cases_filled",
     "column_name",
     "columns",
     "has_grade_columns",

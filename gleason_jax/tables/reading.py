@@ -35,10 +35,8 @@ class _Header(NamedTuple):
 
 def read_table(path: Path, *keys: str) -> list[Row]:
     """The rows below the header that has one of `keys`. In a workbook, those of every visible sheet with one."""
-    is_text = path.suffix.lower() not in sheets.TABLE_SUFFIXES - sheets.TEXT_SUFFIXES
-    rows = _text_rows(path, keys) if is_text else _workbook_rows(path, keys)
-    _check_cases_filled(rows)
-    return rows
+    is_workbook = path.suffix.lower() in sheets.WORKBOOK_SUFFIXES
+    return _workbook_rows(path, keys) if is_workbook else _text_rows(path, keys)
 
 
 def _text_rows(path: Path, keys: Sequence[str]) -> list[Row]:
@@ -67,7 +65,7 @@ def _workbook_rows(path: Path, keys: Sequence[str]) -> list[Row]:
             path, keys, f" The hidden sheet '{tables[0].name}' has one, but is not read." if tables else ""
         )
     rows: list[Row] = []
-    for sheet in [sheet for sheet in visible if not _is_legend(sheet.lines)] or visible:
+    for sheet in [sheet for sheet in visible if not _is_legend(sheet.lines, keys)] or visible:
         own = _rows(path, f"{path}, sheet '{sheet.name}'" if len(book) > 1 else str(path), sheet.lines, keys)
         if rows and own and (differing := (rows[0].fields.keys() ^ own[0].fields.keys()) & columns.KNOWN):
             raise UsageError(
@@ -81,7 +79,7 @@ def _workbook_rows(path: Path, keys: Sequence[str]) -> list[Row]:
 
 
 def _no_header(path: Path, keys: Sequence[str], remark: str = "") -> UsageError:
-    return UsageError(f"{path} has no column named {' or '.join(map(repr, keys[:3]))}.{remark}")
+    return UsageError(f"{path} has no column named {keys[0]!r}.{remark}")
 
 
 def _find_header(lines: Iterable[Line], keys: Sequence[str]) -> _Header | None:
@@ -92,23 +90,30 @@ def _find_header(lines: Iterable[Line], keys: Sequence[str]) -> _Header | None:
     return max(candidates, default=None)
 
 
-def _is_legend(lines: Sequence[Line]) -> bool:
-    """A sheet that explains the columns has their names one below the other."""
-    firsts = {column_name(next(filter(None, line.cells), "")) for line in lines[:_HEADER_WITHIN_LINES]}
-    return len(firsts & columns.KNOWN) > 1
+def _key_position(header: Line, keys: Sequence[str]) -> int:
+    names = list(map(column_name, header.cells))
+    return next(names.index(name) for name in keys if name in names)
+
+
+def _is_legend(lines: Sequence[Line], keys: Sequence[str]) -> bool:
+    """A sheet that explains the columns has other columns' names below the key, where a table has its slides."""
+    key = _key_position(lines[0], keys)
+    below = {column_name(line.cells[key]) for line in lines[1:]} - {""}
+    return 2 * len(below & columns.KNOWN - set(keys)) >= len(below) > 0
 
 
 def _swallowing(lines: Sequence[Line], delimiter: str, keys: Sequence[str]) -> list[Line]:
     """The lines in which a stray quote has made one cell of several. Two of them make valid CSV, so that is no test."""
-    names = list(map(column_name, lines[0].cells))
-    key = next(names.index(name) for name in keys if name in names)
+    width, key = len(lines[0].cells), _key_position(lines[0], keys)
 
     def is_row(cells: Sequence[str], ending: str) -> bool:
         name = "".join(cells[key : key + 1]).strip()
-        return name.endswith(ending) if ending[1:].isalpha() else len(cells) == len(names) and " " not in name
+        return name.endswith(ending) if ending[1:].isalpha() else len(cells) == width and " " not in name
 
     def swallows(line: Line) -> bool:
-        if line.has_open_quote or any(cell.lstrip(" ").startswith(delimiter) for cell in line.cells):
+        # A ditto mark opens a cell that starts with the delimiter, and that takes in the next cell or line.
+        lone = [cell for cell in line.cells if cell.lstrip(" ").startswith(delimiter)]
+        if line.has_open_quote or any("\n" in cell or len(line.cells) < width for cell in lone):
             return True
         if not any("\n" in cell and delimiter in cell for cell in line.cells):
             return False
@@ -134,7 +139,9 @@ def _rows(path: Path, place: str, lines: Sequence[Line], keys: Sequence[str]) ->
             # Tables that were pasted one below the other need not have their columns in one order.
             header = list(map(column_name, cells))
             continue
-        fields = dict.fromkeys(written, "") | {name: cell for name, cell in zip(header, cells, strict=False) if name}
+        fields = dict.fromkeys(written, "") | {
+            name: _spaced(name, cell) for name, cell in zip(header, cells, strict=False) if name
+        }
         if not first.strip("`") or _is_summary(first, fields[key]):
             continue
         if any(cells[len(header) :]):
@@ -149,6 +156,11 @@ def _rows(path: Path, place: str, lines: Sequence[Line], keys: Sequence[str]) ->
     return rows
 
 
+def _spaced(column: str, cell: str) -> str:
+    """No-break spaces come with pasted text. Only a file's name may really have one."""
+    return cell if column in (*columns.SLIDE, *columns.ANNOTATION, *columns.MASK) else cell.replace("\xa0", " ")
+
+
 def _is_summary(first_cell: str, key_cell: str) -> bool:
     """Such as "Total" or "Total: 12 slides", in a row that names no slide."""
     return bool(_SUMMARY.fullmatch(name_key(first_cell))) and (key_cell in ("", first_cell) or key_cell.isdigit())
@@ -159,7 +171,7 @@ def _bad_cell(row: Row, column: str) -> RowError | None:
     if text.lower() in DITTO:
         return row.error(f"{column} is a ditto mark, with no row above it.")
     if _SPREADSHEET_ERROR.fullmatch(text):
-        return row.error(f"{column} is the spreadsheet error {text}.")
+        return row.error(f"{column} is '{text}', a spreadsheet's error.")
     if "\0" in text:
         return row.error(f"{column} holds a NUL character.")
     if "\n" in text and column in (*columns.SLIDE, *columns.CASE):
@@ -167,7 +179,7 @@ def _bad_cell(row: Row, column: str) -> RowError | None:
     return None
 
 
-def _check_cases_filled(rows: Sequence[Row]) -> None:
+def check_cases_filled(rows: Sequence[Row]) -> None:
     """Refuses cases that are each named once, above empty cells, as merged cells are when they are saved as CSV."""
     if not rows or not rows[0].has(columns.CASE):
         return

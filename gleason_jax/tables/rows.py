@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from gleason_jax.errors import UsageError
 from gleason_jax.tables import columns
 from gleason_jax.tables.values import MISSING, is_he, keyword
+
+_FORMS: tuple[Literal["NFC", "NFD", "NFKC"], ...] = ("NFC", "NFD", "NFKC")
 
 Parsed = TypeVar("Parsed")
 
@@ -99,7 +101,7 @@ class Row:
         text = os.path.expanduser(self.required(column).replace("\\", "/"))  # noqa: PTH111
         if text.isascii():
             return self.table.parent / text
-        forms = [self.table.parent / name for name in (text, *(unicodedata.normalize(f, text) for f in ("NFC", "NFD")))]
+        forms = [self.table.parent / name for name in (text, *(unicodedata.normalize(f, text) for f in _FORMS))]
         return next(filter(os.path.exists, forms), forms[0])
 
 

@@ -11,8 +11,8 @@ from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTyp
 
 from gleason_jax.errors import UsageError
 
-TEXT_SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
-TABLE_SUFFIXES = TEXT_SUFFIXES | {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"})
+TABLE_SUFFIXES = WORKBOOK_SUFFIXES | {".csv", ".tsv", ".txt"}
 DELIMITERS = ",;\t|"
 MAX_SHEET_CELLS = 20_000_000
 

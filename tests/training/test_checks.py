@@ -41,6 +41,7 @@ def outlined(*numbers):
     [
         (["slide,grade", *(f"{n}.tif,{lab.SCORES[n % 5]}" for n in range(10))], "slide grades alone"),
         (["slide,ISUP,case", *(f"{n}.tif,0,{n}" for n in range(4))], "no tumor cells"),
+        (["slide,Gleason_primary,Gleason_secondary,case", *(f"{n}.tif,0,0,{n}" for n in range(4))], "no tumor cells"),
         (outlined(0, 1, 2, 3, 5, 6, 7, 8), "--without GP5"),
     ],
 )

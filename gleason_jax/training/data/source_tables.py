@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gleason_jax.slides.label_maps import MASK_SCHEMES
 from gleason_jax.slides.pixel_size import mpp_in
-from gleason_jax.tables import Row, columns, parse_rows, read_table, stated_grade
+from gleason_jax.tables import Row, StatedGrade, check_cases_filled, columns, parse_rows, read_table, stated_grade
 from gleason_jax.tables.values import SPLITS
 from gleason_jax.training.data.source import Source
 
@@ -28,7 +28,8 @@ def table_sources(table: Path) -> list[Source]:
         if sources.setdefault(source.image, source) != source:
             raise row.error(f"{source.image.name} is listed before, with other values.")
 
-    parse_rows(read_table(table, *columns.SLIDE), enter)
+    check_cases_filled(rows := read_table(table, *columns.SLIDE))
+    parse_rows(rows, enter)
     return [replace(source, squares=tuple(squares.get(image, ()))) for image, source in sources.items()]
 
 
@@ -51,7 +52,7 @@ def row_source(row: Row, image: Path) -> Source:
         diagnosis=row.optional("diagnosis"),
         grade_group=grade.group if grade else None,
         only_pattern=patterns.pop() if len(patterns) == 1 else None,
-        pattern_shares=_pattern_shares(row),
+        pattern_shares=_pattern_shares(row, grade),
     )
 
 
@@ -63,8 +64,15 @@ def _square(row: Row) -> tuple[float, float, float, str]:
     return x, y, size, row["label"]
 
 
-def _pattern_shares(row: Row) -> tuple[float, ...] | None:
-    percentages = [row.number(f"gp{pattern}_pct") or 0.0 for pattern in (3, 4, 5)]
+def _pattern_shares(row: Row, grade: StatedGrade | None) -> tuple[float, ...] | None:
+    stated = {pattern: row.number(f"gp{pattern}_pct") for pattern in (3, 4, 5)}
+    percentages = [value or 0.0 for value in stated.values()]
+    # Reports often give the share of pattern 4 alone, which would then count as the whole tumor.
+    in_grade = grade and (grade.score or {1: (3,), 2: (3, 4), 3: (3, 4)}.get(grade.group))
+    if any(percentages) and (empty := [pattern for pattern in in_grade or () if stated[pattern] is None]):
+        raise row.error(
+            f"gp{empty[0]}_pct is empty, but the grade has that pattern. Give every pattern's share, or none."
+        )
     if min(percentages) < 0:
         raise row.error("a pattern percentage is negative.")
     return tuple(value / sum(percentages) for value in percentages) if any(percentages) else None
