@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from gleason_jax.errors import RunError, UsageError
 from gleason_jax.inference.engine import Engine
@@ -161,9 +162,9 @@ def connect(address: str) -> Iterator[None]:
 
 def _check_listening(address: str) -> None:
     """Ray would try a wrong HOST:PORT for many minutes, and then not say what was wrong with it."""
-    host, _, port = address.removeprefix("ray://").rpartition(":")
-    if host:
-        try:
-            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
-        except (OSError, ValueError) as error:
-            raise UsageError(f"There is no Ray cluster at {address}: {error}") from error
+    try:
+        parts = urlsplit(f"//{address.removeprefix('ray://')}")
+        if parts.port is not None:
+            socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise UsageError(f"There is no Ray cluster at {address}: {error}") from error
