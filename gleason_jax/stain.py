@@ -15,6 +15,7 @@ TYPICAL_HE: Density = (0.28, 0.62, 0.36)
 _MIN_TISSUE_DENSITY = 0.1
 # Beyond this a gain would amplify noise and not stain.
 _MAX_GAIN = 3.0
+_VALUES_AT_ONCE = 100_000
 
 
 def mean_density(tissue_pixels: np.ndarray, glass: np.ndarray) -> Density:
@@ -30,12 +31,16 @@ def mean_density(tissue_pixels: np.ndarray, glass: np.ndarray) -> Density:
 def normalization_table(mean: Density, glass: np.ndarray, target: Density) -> np.ndarray:
     """uint8 `[3, 256]`: the new value for each old one."""
     gain = np.clip(np.divide(target, np.maximum(mean, 1e-6)), 1 / _MAX_GAIN, _MAX_GAIN)
-    return _table(glass, gain)
+    return np.round(255 * np.exp(-_densities(glass) * gain[:, None])).astype(np.uint8)
 
 
 def balancing_table(glass: np.ndarray) -> np.ndarray | None:
     """The table that only makes glass white, as a scanner's white balance would. `None` if it is white already."""
-    return _table(glass, np.ones(3)) if glass.min() < 255 else None
+    if glass.min() == 255:
+        return None
+    ramp = np.arange(256, dtype=np.uint8).repeat(3).reshape(1, 256, 3)
+    _whiten(ramp, glass)
+    return ramp[0].T
 
 
 def stain_traits(density: Density) -> np.ndarray:
@@ -44,17 +49,30 @@ def stain_traits(density: Density) -> np.ndarray:
     return np.array([green, red - green, blue - green])
 
 
-def _table(glass: np.ndarray, gain: np.ndarray) -> np.ndarray:
-    return np.round(255 * np.exp(-_densities(glass) * gain[:, None])).astype(np.uint8)
-
-
 def _densities(glass: np.ndarray) -> np.ndarray:
     return np.maximum(np.log((glass[:, None] + 1.0) / np.arange(1, 257)), 0)
 
 
 def normalize(squares: np.ndarray, table: np.ndarray) -> None:
     """Rewrites contiguous uint8 `[n, h, w, 3]` in place."""
+    # A table that only balances is a product, which is four times as fast as looking values up.
+    glass = table.argmax(1)
+    if (balancing := balancing_table(glass)) is not None and np.array_equal(table, balancing):
+        _whiten(squares, glass)
+        return
     entries = table.ravel().tolist()
     for start in range(0, len(squares), 64):
         rows = squares[start : start + 64].reshape(-1, *squares.shape[2:])
         rows[...] = Image.fromarray(rows).point(entries)
+
+
+def _whiten(images: np.ndarray, glass: np.ndarray) -> None:
+    """Scales each color of contiguous uint8 `[n, ..., 3]` in place, so that `glass` and all above it become 255."""
+    glass = np.maximum(glass, 1).astype(int)
+    lines = images.reshape(-1, images.shape[-2] * 3)
+    # Gains are in 256ths, rounded up.
+    highest, gain = (np.tile(values, images.shape[-2]) for values in (glass.astype(np.uint8), -(-255 * 256 // glass)))
+    step = _VALUES_AT_ONCE // lines.shape[1] + 1
+    for start in range(0, len(lines), step):
+        some = lines[start : start + step]
+        some[...] = np.minimum(some, highest) * gain.astype(np.uint16) >> 8

@@ -33,6 +33,7 @@ def describe_tissue(request: SlideRequest, picture: Path | None, on_tile: Callab
     with open_slide(request.path, request.fallback_mpp, request.mpp, on_tile) as slide:
         tissue = find_tissue(slide)
     lines = ["Size: {:.1f} × {:.1f} mm at {:.4g} × {:.4g} µm/px".format(*np.divide(slide.size_um, 1000), *slide.mpp)]
+    lines.append("Glass: red {}, green {}, blue {}".format(*tissue.glass_color))
     if tissue.is_other_stain:
         lines.append("The colors are not those of H&E.")
     if not tissue.mask.any():

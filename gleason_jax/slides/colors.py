@@ -33,17 +33,15 @@ class Colors:
 def measure_colors(overview: Overview, glass: np.ndarray) -> Colors:
     counts = np.zeros((3, *overview.grid, BLOCKS_A_SIDE, BLOCKS_A_SIDE), np.uint8)
     density, hue_spread = np.zeros((3, *overview.grid), np.float32), np.zeros(overview.grid, np.float32)
-    gain = (GLASS / np.maximum(glass, 1)).astype(np.float32)[:, None, None]
     # Most cells are bare glass, and their darkest values are a cheap way to see it.
-    for places, pixels in overview.batches((overview.darkest * gain).min(0) < GLASS - _MIN_TINT):
-        balanced = np.minimum(pixels * gain[..., None], GLASS)
-        red, green, blue = absorbed = GLASS - balanced.astype(np.int16)
+    for places, pixels in overview.batches(_absorbed(overview.darkest, glass).max(0) > _MIN_TINT):
+        red, green, blue = absorbed = _absorbed(pixels, glass)
         # JPEG spreads the tissue's tint onto the glass beside it, but not its darkness.
         darkness = 3 * red + 6 * green + blue
         is_stained = is_he(red, green, blue) & (darkness > darkness.max((0, 1)) // _FAINTEST)
         kinds = is_stained, _is_immunostain(red, green, blue), is_stained | (absorbed.max(0) >= _MIN_MARK)
         counts[:, *places] = [block_counts(kind) for kind in kinds]
-        density[:, *places], hue_spread[places] = _density_and_spread(balanced[:, ::2, ::2])
+        density[:, *places], hue_spread[places] = _density_and_spread(absorbed[:, ::3, ::3])
     he, immunostain, marked = map(as_block_map, counts)
     return Colors(he, immunostain, marked, density, hue_spread)
 
@@ -55,6 +53,17 @@ def is_he(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
     return is_tinted & (8 * over_red > over_blue) & (6 * over_blue > over_red) & (green < 235)
 
 
+def _absorbed(pixels: np.ndarray, glass: np.ndarray) -> np.ndarray:
+    """int16 `[3, ...]`: how many levels of each color are absorbed, if glass counts as 255."""
+    light = np.maximum(glass, 1).reshape(3, *(1,) * (pixels.ndim - 1))
+    absorbed = light - pixels
+    np.maximum(absorbed, 0, out=absorbed)
+    # A gain in 128ths keeps this in 16 bits, which is twice as fast as floats.
+    absorbed *= GLASS * 128 // light
+    absorbed >>= 7
+    return absorbed
+
+
 def _is_immunostain(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.ndarray:
     """True for DAB's brown, and for the gray-blue of hematoxylin alone, which is duller than ink."""
     bluer = red - blue
@@ -63,12 +72,12 @@ def _is_immunostain(red: np.ndarray, green: np.ndarray, blue: np.ndarray) -> np.
     return is_brown | (is_counterstain & (blue < 130))
 
 
-def _density_and_spread(balanced: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _density_and_spread(absorbed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Takes `[3, height, width, n]`."""
-    light = balanced.reshape(3, -1, balanced.shape[-1])
-    densities = np.log((GLASS + 1) / (light + 1))
+    levels = absorbed.reshape(3, -1, absorbed.shape[-1]).astype(np.float32)
+    densities = np.log((GLASS + 1) / (GLASS + 1 - levels))
     # Ink is thicker and thinner, which scales its density, or covers more and less, which scales what it absorbs.
-    return densities.mean(1), np.minimum(_spread(densities), _spread(GLASS - light))
+    return densities.mean(1), np.minimum(_spread(densities), _spread(levels))
 
 
 def _spread(colors: np.ndarray) -> np.ndarray:

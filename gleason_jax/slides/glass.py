@@ -25,12 +25,15 @@ def glass_color(overview: Overview) -> np.ndarray:
     """int16 `[3]`: red, green and blue."""
     white = np.full(3, GLASS, np.int16)
     is_even = overview.texture.slope < _EVEN_SLOPE
+    is_uneven = ~is_even
     is_even &= _is_inside(overview, is_even.shape)
     is_tissue = count_around(overview.texture.roughness > _TISSUE_ROUGHNESS, 1) >= 6
     bordering = is_even & (count_around(is_tissue, 3) > 0) if is_tissue.any() else is_even
     colors = _some_colors(overview, bordering)
     is_white = colors.min(1) >= _WHITE
-    candidates = colors[~is_white & (colors.mean(1) >= _tissue_highlights(overview, is_tissue) - _OVERSHOOT)]
+    # Tissue that is far out of focus is uneven, though not rough.
+    highlights = _highlights(overview, is_tissue) or _highlights(overview, is_uneven)
+    candidates = colors[~is_white & (colors.mean(1) >= highlights - _OVERSHOOT)]
     if len(candidates) < max(_MIN_BLOCKS, is_white.sum()):
         return white
     # Pale ink and shadows can border on tissue too, and they are darker than the glass that they lie on.
@@ -38,7 +41,7 @@ def glass_color(overview: Overview) -> np.ndarray:
     glass = np.median(candidates[_is_like(candidates, bright)], axis=0).round().astype(np.int16)
     if glass @ (1, -2, 1) >= _PINK_TINT:
         blocks = _is_like(_some_colors(overview, is_even), glass).mean() * is_even.sum()
-        if blocks < _MIN_PINK_SHARE * is_tissue.sum():
+        if blocks < _MIN_PINK_SHARE * is_uneven.sum():
             return white
     return glass
 
@@ -62,8 +65,8 @@ def _is_like(colors: np.ndarray, color: np.ndarray) -> np.ndarray:
     return np.abs(colors - color).max(1) <= _GLASS_VARIES
 
 
-def _tissue_highlights(overview: Overview, is_tissue: np.ndarray) -> float:
-    """How bright the brightest pixels of the tissue's cells get, away from white that may be unscanned."""
+def _highlights(overview: Overview, is_tissue: np.ndarray) -> float:
+    """How bright the tissue's cells get, away from white that may be unscanned. 0 if there are no such cells."""
     is_white = (overview.darkest.min(0) >= _WHITE) | (overview.share_inside < 1 - 1e-6)
     inner = (sum_by_cell(is_tissue) >= 8) & (count_around(is_white, 1) == 0)
     return float(np.quantile(overview.brightest[:, inner].mean(0), 0.75)) if inner.any() else 0.0
