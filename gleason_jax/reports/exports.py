@@ -20,10 +20,11 @@ Regions = dict[str, list[shapely.Polygon]]
 def class_regions(mask: np.ndarray, classes: np.ndarray) -> Regions:
     """`classes` has an entry for each cell of `mask`. Cells that touch only at a corner are regions of their own."""
     cells = np.argwhere(mask)
-    return {name: _merged(cells[classes == number]) for number, name in enumerate(CLASSES)}
+    return {name: merged_cells(cells[classes == number]) for number, name in enumerate(CLASSES)}
 
 
-def _merged(cells: np.ndarray) -> list[shapely.Polygon]:
+def merged_cells(cells: np.ndarray) -> list[shapely.Polygon]:
+    """The regions of these rows and columns, which are in reading order."""
     # Runs along a row are far fewer than cells.
     starts = np.flatnonzero((np.diff(cells, axis=0, prepend=-2) != (0, 1)).any(1))
     (rows, columns), lengths = cells[starts].T, np.diff(starts, append=len(cells))

@@ -28,6 +28,11 @@ def format_percent(value: float) -> str:
     return "<1%" if 0 < value < 1 else ">99%" if 99 < value < 99.999 else f"{value:.0f}%"
 
 
+def css_text(text: str) -> str:
+    """For the inside of a CSS string, where HTML's escapes mean nothing."""
+    return "".join(f"\\{ord(character):06x}" for character in text)
+
+
 _environment = jinja2.Environment(
     loader=jinja2.FileSystemLoader(PAGES),
     autoescape=True,
@@ -39,6 +44,7 @@ _environment = jinja2.Environment(
 _environment.filters |= {
     "interval": format_interval,
     "p_value": format_p,
+    "css_text": css_text,
     "percent": format_percent,
     "millimeters": "{:.1f} mm".format,
 }

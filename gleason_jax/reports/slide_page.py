@@ -9,13 +9,15 @@ import shapely
 
 from gleason_jax.errors import SlideError
 from gleason_jax.files import replacing
+from gleason_jax.grading.evidence import suspicious_cells
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.pieces import piece_cells
 from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.reports.close_ups import most_suspicious, read_close_ups
-from gleason_jax.reports.exports import class_regions, write_geojson, write_ome_tiff
+from gleason_jax.reports.exports import class_regions, merged_cells, write_geojson, write_ome_tiff
 from gleason_jax.reports.html import write_page
 from gleason_jax.reports.overlay import CLASS_COLORS
+from gleason_jax.runs.case_results import SUSPICIOUS_CELLS
 from gleason_jax.runs.readers import Readers
 from gleason_jax.runs.report_pages import REPORT_FOLDER, case_page, slide_page
 from gleason_jax.runs.results import SlideResult
@@ -36,6 +38,8 @@ class SlideMap:
     box: tuple[int, int, int, int]
     # An SVG path for each class.
     paths: dict[str, str]
+    # An SVG path around the suspicious cells of a non-tumor slide.
+    suspicious: str
     # If there are several cores: the core's number and a point (x, y) for each section.
     core_labels: list[tuple[int, list[float]]]
 
@@ -69,6 +73,7 @@ class SlideReporter:
             slide_page(row.planned.key),
             (columns.start, rows.start, columns.stop - columns.start, rows.stop - rows.start),
             {label: _svg_path(polygons) for label, polygons in regions.items()},
+            _suspicious_path(result, heatmap),
             _core_labels(result, heatmap),
         )
         write_page(
@@ -115,6 +120,13 @@ class SlideReporter:
             with replacing(path) as scratch:
                 scratch.write_bytes(picture)
         return ""
+
+
+def _suspicious_path(result: SlideResult, heatmap: Heatmap) -> str:
+    if SUSPICIOUS_CELLS not in result.flags or not result.thresholds:
+        return ""
+    cells = heatmap.cell_positions
+    return _svg_path(merged_cells(cells[suspicious_cells(heatmap.cell_probabilities, result.thresholds, cells)]))
 
 
 def _core_labels(result: SlideResult, heatmap: Heatmap) -> list[tuple[int, list[float]]]:

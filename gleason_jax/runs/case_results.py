@@ -1,6 +1,6 @@
 """What a folder says of each case: its slides' results, gathered by the manifest's case names."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -80,11 +80,11 @@ class CaseResult:
     def slide_name(self, slide: SlideResult) -> str:
         """Its file name, or its path if another slide of the case has that name."""
         name = Path(slide.slide).name
-        return name if self._file_names.count(name) == 1 else slide.slide
+        return name if self._file_names[name] == 1 else slide.slide
 
     @cached_property
-    def _file_names(self) -> list[str]:
-        return [Path(slide.slide).name for slide in self.slides]
+    def _file_names(self) -> Counter[str]:
+        return Counter(Path(slide.slide).name for slide in self.slides)
 
     @cached_property
     def _so_far(self) -> CaseGrading | None:

@@ -149,19 +149,19 @@ class Planner:
         self, rows: Sequence[PlannedSlide], requests: Mapping[str, SlideRequest]
     ) -> Iterator[tuple[PlannedSlide, str]]:
         """Rows whose files are gone, and a slide that has the same contents."""
-        by_size, by_state = defaultdict(list), {}
+        by_content, by_state = defaultdict(list), {}
         for old in rows:
             if not os.path.exists(old.location):
                 by_state[Path(old.location).name, old.checked or old.state] = old
                 if (read := self._store.last_read(old.key)) and read.result.content:
-                    by_size[content_size(read.result.content)].append((old, read.result.content))
+                    by_content[read.result.content].append(old)
+        sizes = set(map(content_size, by_content))
         for location in requests if by_state else ():
             path = Path(location)
             if (state := file_state(path)) != NO_FILE and (path.name, state) in by_state:
                 yield by_state[path.name, state], location
-            for old, content in by_size.get(file_size(path), ()):
-                if content == self._content(location):
-                    yield old, location
+            elif file_size(path) in sizes and (copies := by_content.get(self._content(location))):
+                yield copies.pop(0), location
 
 
 def _is_same_manifest(old: PlannedSlide, new: PlannedSlide) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,6 +19,8 @@ REPORT_MARKER = "cohort.js"
 
 _RECORD = "pages.json"
 _FORMAT_VERSION = 1
+# Any other page is a copy that the user has saved, or one that is still being written.
+_OUR_NAME = re.compile(r".+-[0-9a-f]{10}(_\d+)?")
 _WITHDRAWN = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -73,8 +76,8 @@ def remove_other_pages(folder: Path, results: Mapping[str, SlideResult]) -> None
 
 
 def _written_pages(report: Path) -> dict[str, Path]:
-    # A name that starts with a dot is a page that is still being written.
-    paths = report / INDEX_PAGE, *report.glob("slides/[!.]*.html"), *report.glob("cases/[!.]*.html")
+    named = (path for kind in ("slides", "cases") for path in report.glob(f"{kind}/*.html"))
+    paths = report / INDEX_PAGE, *(path for path in named if _OUR_NAME.fullmatch(path.stem))
     return {path.relative_to(report).as_posix(): path for path in paths}
 
 

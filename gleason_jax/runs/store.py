@@ -143,7 +143,8 @@ class ResultStore:
         for name in reversed(dict.fromkeys(reversed(self._plan_names))):
             for position, planned in enumerate(plans[name].slides):
                 if planned.case is None and planned.key in rows:
-                    planned = replace(planned, case=rows[planned.key].planned.case)
+                    earlier = rows[planned.key].planned
+                    planned = replace(planned, case=earlier.case, manifest=planned.manifest or earlier.manifest)
                 rows[planned.key] = self._row(plans[name], planned, Shard.of(position, plans[name].shards))
             for key in rows.keys() & plans[name].uncased:
                 planned = replace(rows[key].planned, case="", manifest="")

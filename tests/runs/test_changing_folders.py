@@ -203,13 +203,14 @@ def test_a_page_never_shows_a_result_that_the_tables_no_longer_have(grader, lab)
     grader.grade("m.csv", "out")
     gleason_jax.merge("out")
     assert not withdrawn()
+    Path("out/report/slides/my notes.html").write_text("mine")
     draw("in/a.tif", 9)
     grader.grade("m.csv", "out")
     assert withdrawn() == ["a", "index", "one"]
     gleason_jax.drop("out", "c.tif")
     assert withdrawn() == ["a", "c", "index", "one", "two"]
     run("report", "out", "--close-ups", 0)
-    assert not withdrawn() and len(list(Path("out/report").rglob("*.html"))) == 4
+    assert not withdrawn() and len(list(Path("out/report").rglob("*.html"))) == 5
 
 
 def test_other_columns_pass_through_and_overwrite_none_of_ours(grader, lab):
