@@ -16,6 +16,7 @@ from gleason_jax.vocabulary import CELL_MM2, CELL_UM, NON_TUMOR
 LITTLE_TISSUE_MM2 = 1.0
 SMALL_FOCUS_MM2 = 0.2
 BLURRED_SHARE = 0.25
+UNFAMILIAR_SHARE = 0.5
 CLOSE_PROBABILITIES = 0.15
 
 _NAMED_PLACES = 3
@@ -68,6 +69,9 @@ def _grade_flags(grading: Grading, tissue_mm2: float) -> Iterator[tuple[str, str
 
 
 def _image_flags(quality: Quality, model: ModelSettings) -> Iterator[tuple[str, str]]:
+    if (unfamiliar := quality.unfamiliar_share or 0) > UNFAMILIAR_SHARE:
+        reason = f"{unfamiliar:.0%} of the tissue is unlike what the model was trained on. It may not be prostate."
+        yield "unfamiliar_tissue", reason
     if quality.blurred_share > BLURRED_SHARE:
         yield "blur", f"{quality.blurred_share:.0%} of the cells look out of focus."
     if known := model.provenance.get("stain_range"):

@@ -73,6 +73,14 @@ def test_tissue_is_the_default_only_where_it_is_as_accurate():
     ]
 
 
+def test_outlines_that_take_in_benign_tissue_do_not_make_benign_slides_tumor():
+    murky = np.array([(0.55, 0.45, 0, 0), *SURE[1:]])
+    real = [GradedCells(murky.repeat(COUNTS[n % 2], 0), n % 2, str(n)) for n in range(12)]
+    outlined = [GradedCells(murky.repeat(COUNTS[1], 0), 1, str(n % 12), class_shares=(0, 1, 0, 0)) for n in range(60)]
+    assert fit_second_stage(outlined).thresholds.non_tumor == 0.6
+    assert fit_second_stage(real + outlined).thresholds.non_tumor == 0.2
+
+
 def test_stray_false_cells_do_not_make_the_threshold_miss_tumor():
     slide = SimpleNamespace(source=SimpleNamespace(is_patch=False))
     cells = [np.tile(SURE[label], (100, 1)) for label in range(4)]
