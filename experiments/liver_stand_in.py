@@ -2,7 +2,7 @@
 
     python -m experiments.liver_stand_in DATA --out runs/stand-in
 
-Each of the starter's three outer folds is the test split of one selection.
+Each of the three outer folds of `experiments.mosaics` is the test split of one selection.
 It takes about twenty minutes on one core; docs/assistant.md has the result.
 """
 
@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from experiments import starter
+from experiments import mosaics
 from gleason_jax.cli import console
 from gleason_jax.memory import keep_freed_memory
 from gleason_jax.training.classifier.selection import TEST, select
@@ -25,15 +25,15 @@ STAND_IN = PRESETS["small"].changed(
 )
 
 
-def main(data: starter.Data, out: Annotated[Path, typer.Option()]) -> None:
+def main(data: mosaics.Data, out: Annotated[Path, typer.Option()]) -> None:
     keep_freed_memory()
     scores = {}
     with console.reporting_errors(), console.task_progress() as on_progress:
-        splits = starter.load_splits(data, STAND_IN, out / "cells")
-        for fold in starter.OUTER_FOLDS:
-            mosaics = [image for image in splits[fold].training if not image.source.is_patch]
+        splits = mosaics.load_splits(data, STAND_IN, out / "cells")
+        for fold in mosaics.OUTER_FOLDS:
+            training = [image for image in splits[fold].training if not image.source.is_patch]
             held_out = [replace(image, source=replace(image.source, split=TEST)) for image in splits[fold].held_out]
-            model = select([*mosaics, *held_out], Workspace(out / fold, on_progress=on_progress), STAND_IN)
+            model = select([*training, *held_out], Workspace(out / fold, on_progress=on_progress), STAND_IN)
             scores[fold] = model.settings.provenance[TEST]
     print(json.dumps(scores, indent=2))
 

@@ -2,8 +2,8 @@
 
     python -m experiments.search_mosaics DATA --out runs/search-mosaics
 
-The search and all training stay within the starter's first outer fold, whose held-out patches give the figures.
-It takes about half an hour on one core; docs/search.md has the results.
+The search and all training stay within the first outer fold of `experiments.mosaics`, whose held-out patches give
+the figures. It takes about half an hour on one core; docs/search.md has the results.
 """
 
 import functools
@@ -13,8 +13,8 @@ from typing import Annotated
 
 import typer
 
-from experiments import starter, starter_scores
-from experiments.starter_predictions import PREDICTIONS_FILE, Predictions
+from experiments import mosaic_scores, mosaics
+from experiments.mosaic_predictions import PREDICTIONS_FILE, Predictions
 from gleason_jax.cli import console
 from gleason_jax.files import write_json
 from gleason_jax.memory import keep_freed_memory
@@ -28,14 +28,14 @@ from gleason_jax.search.speed import time_biopsy
 from gleason_jax.training.system import new_settings, train_fold
 from gleason_jax.training.workspace import Workspace
 
-SEARCH = SMALL.changed({"stage": {"steps": 2000, "sampling": starter.STARTER.stage_of(0).sampling.model_dump()}})
-RETRAINING = starter.STARTER.with_stages(steps=1000)
+SEARCH = SMALL.changed({"stage": {"steps": 2000, "sampling": mosaics.FROM_SCRATCH.stage_of(0).sampling.model_dump()}})
+RETRAINING = mosaics.FROM_SCRATCH.with_stages(steps=1000)
 
 
-def main(data: starter.Data, out: Annotated[Path, typer.Option()], cache: Path | None = None) -> None:
+def main(data: mosaics.Data, out: Annotated[Path, typer.Option()], cache: Path | None = None) -> None:
     keep_freed_memory()
     with console.reporting_errors(), console.task_progress() as on_progress:
-        split = starter.load_splits(data, RETRAINING, cache or out / "cells")[starter.OUTER_FOLDS[0]]
+        split = mosaics.load_splits(data, RETRAINING, cache or out / "cells")[mosaics.OUTER_FOLDS[0]]
         sheets, workspace = split_images(split.training, SEARCH), Workspace(out / "search", on_progress=on_progress)
         outcome = find_architecture(sheets, workspace, SEARCH)
         write_outputs(outcome, sheets, workspace, SEARCH)
@@ -53,8 +53,8 @@ def main(data: starter.Data, out: Annotated[Path, typer.Option()], cache: Path |
         name: {
             "kernels": architecture.kernels,
             "slides_per_hour": round(3600 / seconds),
-            **starter_scores.summarize([out / name / PREDICTIONS_FILE])["patches"],
-            "kappa_less_the_winners": starter_scores.kappa_difference(
+            **mosaic_scores.summarize([out / name / PREDICTIONS_FILE])["patches"],
+            "kappa_less_the_winners": mosaic_scores.kappa_difference(
                 out / name / PREDICTIONS_FILE, out / "winner" / PREDICTIONS_FILE
             ),
         }
@@ -64,7 +64,7 @@ def main(data: starter.Data, out: Annotated[Path, typer.Option()], cache: Path |
     print(json.dumps(results, indent=2))
 
 
-def _retrain(architecture: Architecture, split: starter.Split, data: Path, workspace: Workspace) -> None:
+def _retrain(architecture: Architecture, split: mosaics.Split, data: Path, workspace: Workspace) -> None:
     recipe, predictions = RETRAINING.changed({"architecture": architecture}), Predictions(split.held_out, data)
     workspace.claim("run", {"recipe": recipe.model_dump(mode="json")})
     members = train_fold(0, split.training, (), workspace, recipe)

@@ -1,179 +1,164 @@
-"""The starter model, and the cross-validation behind its card.
+"""Everything in the starter model but its network, and the figures of its card.
 
-    python -m experiments.starter train DATA --out runs/starter
-    python -m experiments.starter export DATA --out runs/starter --to NEW_MODEL_FOLDER
+    python -m experiments.starter DATA --out runs/starter
 
-DATA holds `panda_mosaics/` and `zurich_patches/`, and for `--tolkach` also `tolkach_patches/`.
-`train` runs the whole recipe within each of three outer folds, and then once more for the model itself.
-docs/starter-model.md describes them, and gives the hardware, the duration and the results.
+It takes a few minutes on two cores, and leaves the model in `model/` and the figures in `figures.json`.
+docs/starter-model.md describes the data sets in DATA, and has the results.
 """
 
 import json
-from dataclasses import dataclass, replace
-from itertools import compress
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 
-from experiments import starter_scores
-from experiments.starter_predictions import PREDICTIONS_FILE, Predictions
+from gleason_jax import __version__
 from gleason_jax.cli import console
-from gleason_jax.memory import keep_freed_memory
-from gleason_jax.models.folder import load_model, save_model
+from gleason_jax.errors import UsageError
+from gleason_jax.files import write_json
+from gleason_jax.grading.grade import Grading, grade_heatmap
+from gleason_jax.grading.isup import grade_index
+from gleason_jax.grading.thresholds import Thresholds
+from gleason_jax.inference.engine import Engine
+from gleason_jax.metrics import auc
+from gleason_jax.models.folder import STARTER, load_model, save_model
 from gleason_jax.models.model import Model
-from gleason_jax.training.data.cases import assign_folds
+from gleason_jax.runs.flags import quality_flags
+from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.runs.pipeline import MappedSlide, map_slides
+from gleason_jax.slides.labels import Label
+from gleason_jax.training.data.cases import case_numbers
 from gleason_jax.training.data.cell_store import CellStore, StoredImage
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions
-from gleason_jax.training.presets import SMALL
-from gleason_jax.training.recipe import Reading, Sampling
-from gleason_jax.training.system import new_settings, train_fold, train_on_images, train_teachers
-from gleason_jax.training.workspace import Workspace
+from gleason_jax.training.familiar_tissue import with_familiarity
+from gleason_jax.training.finishing import DEFAULT_COMPOSITES, with_second_stage, with_stain_range
+from gleason_jax.training.held_out import HeldOut, compare_contexts, hold_out, sample_windows
+from gleason_jax.training.second_stage import split_by_case
+from gleason_jax.vocabulary import GRADES, NON_TUMOR
 
-# Collages alone, because benign mosaics are islands and tumor mosaics are not. Zurich's patches
-# serve every class, or their look would mean GP5.
-_SAMPLING = Sampling(
-    collage_share=1,
-    class_weights=(0.42, 0.26, 0.24, 0.08, 0),
-    unlabelled_weight=0,
-    data_set_weights=(3, 1),
-    slide_size_power=0.3,
-    reuse=3,
-)
-# For a GPU.
-WITH_TEACHER = SMALL.with_stages(sampling=_SAMPLING.model_dump())
-STARTER = WITH_TEACHER.changed({"teacher": None}).with_stages(
-    steps=2800, batch=4, sampling={"sheet_cells": 4, "reuse": 1}
-)
-
-OUTER_FOLDS = ("outer1", "outer2", "outer3")
-FINAL = "final"
-_NOTICE = "This is the starter model: trained on under 100 partial biopsies, and not validated for Grade Groups."
+_TRAINING_PATCHES = ("zurich_patches", "tolkach_patches", "tolkach_tiles", "colon_tiles")
+_BIOPSY = "biopsy/006f6aa35a78965c92fffd1fbd53a058.tiff"
+_NOTICE = "This is the starter model: trained on few cases, weak on high grades, and not validated for Grade Groups."
 _LICENCE = "CC BY-NC-SA 4.0"
+_WINDOW_SAMPLE_CELLS = 3000
 
-Data = Annotated[Path, typer.Argument(help="The folder of the data sets.")]
-Parts = Annotated[
-    list[str] | None, typer.Option("--part", help="Only these parts, so that parts can run side by side.")
-]
-WithTeacher = Annotated[bool, typer.Option(help="Distill from a fine-tuned ResNet-18, for longer.")]
-Changes = Annotated[str, typer.Option(help="Changes to the recipe, as JSON.")]
-
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, help=__doc__)
+# A slide's grading and flags.
+_Outcome = tuple[Grading, dict[str, str]]
 
 
-@dataclass(frozen=True)
-class Split:
-    training: list[StoredImage]
-    held_out: list[StoredImage]
-
-
-def load_splits(data: Path, recipe: Reading, cache: Path) -> dict[str, Split]:
-    """The outer folds depend on the labels alone, so every recipe gets the same ones.
-
-    The final model trains on all but the benign slides of the data's own `tune` split.
-    """
-    options = DataOptions(mask_scheme="radboud")
-    sources = find_sources([data / "panda_mosaics" / "slides.csv", data / "zurich_patches" / "patches.csv"], options)
-    store = CellStore(cache, recipe.mpp, recipe.stain_target, options)
-    images = list(store.load_all([replace(source, split=TRAIN) for source in sources]))
-    is_mosaic = np.array([not source.is_patch for source in sources])
-    outer = np.full(len(images), -1)
-    outer[is_mosaic] = assign_folds(list(compress(images, is_mosaic)), len(OUTER_FOLDS), seed=0)
-    held = {name: outer == fold for fold, name in enumerate(OUTER_FOLDS)}
-    held[FINAL] = np.array([source.split != TRAIN and source.grade_group == 0 for source in sources])
-    return {name: Split(list(compress(images, ~out)), list(compress(images, out))) for name, out in held.items()}
-
-
-@app.command()
-def train(
-    data: Data,
+def main(
+    data: Annotated[Path, typer.Argument(help="The folder of the data sets.")],
     out: Annotated[Path, typer.Option()],
-    parts: Parts = None,
-    teacher: WithTeacher = False,
-    changes: Changes = "{}",
-    workers: int | None = None,
+    networks: Annotated[Path, typer.Option(help="The model folder that holds the network.")] = STARTER,
 ) -> None:
-    """Train the whole system within each outer fold, and then the final model."""
-    recipe = (WITH_TEACHER if teacher else STARTER).changed(json.loads(changes))
-    with console.reporting_errors(), console.task_progress() as on_progress:
-        splits = load_splits(data, recipe, out / "cells")
-        for part in parts or splits:
-            workspace = Workspace(out / part, checkpoint_every=500, workers=workers, on_progress=on_progress)
-            model = train_on_images(splits[part].training, workspace, recipe)
-            assert model is not None
-            _predict(model, splits[part].held_out, data, workspace.out)
-
-
-def _predict(model: Model, images: list[StoredImage], data: Path, folder: Path) -> None:
-    predictions = Predictions(images, data)
-    for add in (predictions.add_patches, predictions.add_slides, predictions.add_planted):
-        add(model)
-    predictions.save(folder)
-
-
-@app.command()
-def trial(
-    data: Data,
-    out: Annotated[Path, typer.Option()],
-    parts: Parts = None,
-    teacher: WithTeacher = False,
-    changes: Changes = "{}",
-    teacher_only: bool = False,
-    workers: int | None = None,
-    cache: Path | None = None,
-) -> None:
-    """A cheap test of a change: one network for each outer fold, and no second stage."""
-    recipe = (WITH_TEACHER if teacher or teacher_only else STARTER).changed(json.loads(changes))
-    with console.reporting_errors(), console.task_progress() as on_progress:
-        splits = load_splits(data, recipe, cache or out / "cells")
-        for part in parts or OUTER_FOLDS:
-            workspace = Workspace(out / part, checkpoint_every=500, workers=workers, on_progress=on_progress)
-            workspace.claim("run", {"recipe": recipe.model_dump(mode="json")})
-            training, predictions = splits[part].training, Predictions(splits[part].held_out, data)
-            if teacher_only:
-                predictions.add_teacher(*train_teachers(0, training, workspace, recipe))
-            else:
-                members = train_fold(0, training, (), workspace, recipe)
-                predictions.add_patches(Model(new_settings(workspace, recipe, training, None), members))
-            predictions.save(workspace.out)
-
-
-@app.command()
-def report(out: Annotated[Path, typer.Option()]) -> None:
-    """Print the held-out figures of a run of `train` or `trial`."""
-    print(json.dumps(_figures(out), indent=2))
-
-
-@app.command()
-def export(
-    data: Data,
-    out: Annotated[Path, typer.Option()],
-    to: Annotated[Path, typer.Option()],
-    tolkach: Annotated[bool, typer.Option(help="Score other hospitals' patches. Only for a frozen recipe.")] = False,
-) -> None:
-    """Save the final model with 16-bit kernels, its licence and its figures."""
+    """Fit the starter's limits and second stage, and measure it."""
     with console.reporting_errors():
-        model = load_model(out / FINAL).with_settings(name="starter", notice=_NOTICE, licence=_LICENCE)
-        halved = [{name: a.astype(np.float16) if a.ndim > 1 else a for name, a in w.items()} for w in model.members]
-        model = replace(model, members=tuple(halved))
-        figures = _figures(out)
-        if tolkach:
-            figures["tolkach"] = starter_scores.score_tolkach(model, data, out / "cells")
-        save_model(model.with_provenance(figures), to)
-        print(json.dumps(figures, indent=2))
+        model = load_model(networks)
+        store = CellStore(out / "cells", model.settings.mpp, model.settings.stain_target, DataOptions())
+        training, unseen = _training_images(store, data), _load(store, data / "panda_unseen/slides.csv", "radboud")
+        # It raises if a case is in both.
+        case_numbers([*training, *unseen])
+        bare = _with_limits(model, training)
+        held_out = list(hold_out(bare, "tissue", unseen))
+        model = _fitted(bare, held_out)
+        mapped = list(map_slides(Engine(bare), [SlideRequest(one.image.source.image) for one in held_out]))
+        (biopsy,) = map_slides(Engine(bare), [SlideRequest(data / _BIOPSY)])
+        grading, flags = _outcome(model, biopsy)
+        figures = {
+            "panda_unseen_cross_validated": _cross_validate(bare, held_out, mapped),
+            "panda_unseen_as_fitted": _slide_figures(held_out, [_outcome(model, slide) for slide in mapped]),
+            "contexts": compare_contexts(*sample_windows(bare, held_out, _WINDOW_SAMPLE_CELLS))[1],
+            "rings_cells": _rings_figures(bare, _load(store, data / "rings/slides.csv")),
+            "biopsy": {"score": grading.gleason_score, "gp4_pct": round(grading.gp4_pct), "flags": list(flags)},
+        }
+        save_model(model.with_provenance(figures), out / "model")
+    write_json(out / "figures.json", figures)
+    print(json.dumps(figures, indent=2))
 
 
-def _figures(out: Path) -> dict[str, object]:
-    groups = {"outer_folds": "outer*", "benign_tune_slides": FINAL}
-    files = {name: sorted(out.glob(f"{pattern}/{PREDICTIONS_FILE}")) for name, pattern in groups.items()}
-    figures = {name: starter_scores.summarize(found) for name, found in files.items() if found}
-    if "benign_tune_slides" in figures:
-        figures["benign_tune_slides"] = figures["benign_tune_slides"]["slides"]
-    return dict(figures)
+def _load(store: CellStore, table: Path, mask_scheme: str | None = None) -> list[StoredImage]:
+    return list(store.load_all(find_sources([table], DataOptions(mask_scheme=mask_scheme))))
+
+
+def _training_images(store: CellStore, data: Path) -> list[StoredImage]:
+    tables = [data / "panda_mosaics/slides.csv", *(data / name / "patches.csv" for name in _TRAINING_PATCHES)]
+    sources = find_sources(tables, DataOptions(mask_scheme="radboud"))
+    # Too large for patches, so they are read as slides.
+    regions = [replace(one, label=None) for one in find_sources([data / "tolkach_regions/patches.csv"], store.options)]
+    return list(store.load_all([replace(source, split=TRAIN) for source in (*sources, *regions)]))
+
+
+def _with_limits(model: Model, training: Sequence[StoredImage]) -> Model:
+    """The network alone, with all that its training images decide."""
+    described = Model(model.settings, model.members).with_settings(
+        name="starter",
+        notice=_NOTICE,
+        licence=_LICENCE,
+        thresholds=Thresholds(),
+        provenance={"gleason_jax": __version__, "images": len(training)},
+        trained_on=tuple(sorted({image.fingerprint for image in training})),
+        calibrated_on=(),
+    )
+    return with_familiarity(with_stain_range(described, training, None), training)
+
+
+def _fitted(model: Model, held_out: Sequence[HeldOut]) -> Model:
+    return with_second_stage(model, held_out, DEFAULT_COMPOSITES, seed=0)
+
+
+def _cross_validate(model: Model, held_out: Sequence[HeldOut], mapped: Sequence[MappedSlide]) -> dict[str, Any]:
+    """Each slide is graded by thresholds and an SVM for which no cell of its case was used, not even in a composite."""
+    outcomes: dict[int, _Outcome] = {}
+    tumor_thresholds = []
+    for fitted, held in split_by_case(list(map(str, case_numbers([one.image for one in held_out])))):
+        fold = _fitted(model, [held_out[number] for number in fitted])
+        outcomes |= {number: _outcome(fold, mapped[number]) for number in held}
+        tumor_thresholds.append(fold.settings.thresholds.non_tumor)
+    figures = _slide_figures(held_out, [outcomes[number] for number in range(len(held_out))])
+    return figures | {"non_tumor_thresholds": tumor_thresholds}
+
+
+def _rings_figures(model: Model, images: Sequence[StoredImage]) -> dict[str, Any]:
+    """The AUC for cells that are mostly tumor: against cells without any, and against all others."""
+    held_out = list(hold_out(model, "tissue", images))
+    labels = np.concatenate([one.labels for one in held_out])
+    has_tumor = np.concatenate([(one.image.labels[one.image.is_tissue] == Label.TUMOR).any((1, 2)) for one in held_out])
+    scores = -np.concatenate([one.probabilities[:, NON_TUMOR] for one in held_out])
+    is_tumor, is_benign = labels == Label.TUMOR, labels == NON_TUMOR
+    compared = {"without_mixed_cells": is_tumor | (is_benign & ~has_tumor), "all": is_tumor | is_benign}
+    return {
+        name: {"cells": int(kept.sum()), "tumor_auc": round(auc(is_tumor[kept], scores[kept]), 4)}
+        for name, kept in compared.items()
+    }
+
+
+def _outcome(model: Model, slide: MappedSlide) -> _Outcome:
+    if not slide.heatmap:
+        raise UsageError(f"{slide.request.path} was not graded: {slide.message}")
+    grading = grade_heatmap(slide.heatmap, model.settings.thresholds, model.svm)
+    return grading, quality_flags(grading, slide.heatmap, slide.quality, model.settings)
+
+
+def _slide_figures(held_out: Sequence[HeldOut], outcomes: Sequence[_Outcome]) -> dict[str, Any]:
+    by_reference: dict[str, list[_Outcome]] = {}
+    for one, outcome in zip(held_out, outcomes, strict=True):
+        by_reference.setdefault(GRADES[grade_index(one.image.source.grade_group or 0)], []).append(outcome)
+    return {
+        grade: {
+            "slides": len(own),
+            "called": Counter(grading.gleason_score or grading.grade for grading, _ in own),
+            "flags": Counter(flag for _, flags in own for flag in flags),
+            "flagged_but_for_size": sum(bool(flags.keys() - {"little_tissue"}) for _, flags in own),
+        }
+        for grade in GRADES
+        if (own := by_reference.get(grade))
+    }
 
 
 if __name__ == "__main__":
-    keep_freed_memory()
-    app()
+    typer.run(main)

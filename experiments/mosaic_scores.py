@@ -1,4 +1,4 @@
-"""The held-out figures of the starter model's card."""
+"""Figures from the predictions on held-out mosaics."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,12 +7,7 @@ from typing import Any
 import numpy as np
 
 from gleason_jax.metrics import Estimate, auc, bootstrap, quadratic_kappa, share
-from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
-from gleason_jax.training.data.cell_store import CellStore
-from gleason_jax.training.data.discovery import find_sources
-from gleason_jax.training.data.source import DataOptions
-from gleason_jax.training.held_out import hold_out
 from gleason_jax.vocabulary import CLASSES, GP3, GP4, NON_TUMOR
 
 
@@ -90,13 +85,3 @@ def _estimate(statistic: Callable[[np.ndarray], float], cases: np.ndarray) -> Es
         return None
     found = bootstrap(statistic, cases)
     return {"value": round(found["value"], 3), "low": round(found["low"], 3), "high": round(found["high"], 3)}
-
-
-def score_tolkach(model: Model, data: Path, cache: Path) -> dict[str, Any]:
-    """These patches have no case IDs, so the intervals draw patches and are too narrow."""
-    store = CellStore(cache, model.settings.mpp, model.settings.stain_target, DataOptions())
-    images = list(store.load_all(find_sources([data / "tolkach_patches" / "patches.csv"], store.options)))
-    held_out = list(hold_out(model, "tissue", images))
-    p = np.array([one.probabilities.mean(0) for one in held_out])
-    labels = np.array([one.labels[0] for one in held_out])
-    return _patch_figures(labels, p, np.arange(len(p)))

@@ -1,4 +1,4 @@
-"""A starter's predictions on held-out mosaics, as they are and rearranged to expose the data's shortcuts."""
+"""A model's predictions on held-out mosaics, as they are and rearranged to expose the data's shortcuts."""
 
 import math
 from collections import defaultdict
@@ -77,7 +77,10 @@ class Predictions:
             self._add(
                 "cell", image, kept_in_window=upright == in_window, kept_rotated=upright == _classes(model, turned)
             )
-            grades = [grade_cells(p.probabilities, model.settings.thresholds, model.svm).grade for p in (one, window)]
+            grades = [
+                grade_cells(p.probabilities, model.settings.thresholds, model.svm, p.positions).grade
+                for p in (one, window)
+            ]
             reference = grade_index(image.source.grade_group or 0)
             self._add("slide", image, grades=np.array([[reference, *map(GRADES.index, grades)]]))
 
