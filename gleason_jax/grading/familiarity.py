@@ -14,7 +14,7 @@ AXES = 32
 FAMILIAR_SHARE = 0.9
 FOLDS = 5
 # Fewer would not show how the tissue varies.
-MIN_CELLS = 20 * AXES
+MIN_CELLS = 40 * AXES
 
 # Along a direction that hardly varies, rounding alone would make a cell unfamiliar.
 _SMALLEST_VARIANCE = 1e-4

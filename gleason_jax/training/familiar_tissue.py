@@ -1,9 +1,10 @@
 """Giving a model its reference of familiar tissue, from the images that it was trained on."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from gleason_jax.grading.familiarity import fit_familiarity
 from gleason_jax.inference.engine import Engine
@@ -12,11 +13,16 @@ from gleason_jax.models.model import Model
 from gleason_jax.training.data.cases import case_numbers
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.held_out import scoring_engine
+from gleason_jax.vocabulary import CELL_UM
 
 _SAMPLE_CELLS = 32_768
 # Cells are sampled in squares of this side, so that most keep their neighbors.
 _SQUARE_CELLS = 8
 _BATCH_CELLS = 256
+# How far another laboratory may differ: the logarithms of the stain's strength and of each color's, and the share
+# of the detail under `_DETAIL_UM` that is lost or added.
+_STRENGTH, _HUE, _SHARPNESS = 0.5, 0.2, 0.8
+_DETAIL_UM = 6
 
 
 def with_familiarity(model: Model, images: Sequence[StoredImage]) -> Model:
@@ -28,7 +34,22 @@ def with_familiarity(model: Model, images: Sequence[StoredImage]) -> Model:
     cases = np.repeat(case_numbers(images), list(map(len, samples)))
     if not len(cases):
         return replace(model, familiarity=None)
-    return replace(model, familiarity=fit_familiarity(_textures(engine, images, samples), cases))
+    as_scanned = _textures(engine, images, samples, lambda pixels: pixels)
+    # Without these copies, prostate from a softer scanner would be as unfamiliar as another organ.
+    varied = _textures(engine, images, samples, lambda pixels: _as_if_from_elsewhere(pixels, generator))
+    return replace(model, familiarity=fit_familiarity(np.vstack([as_scanned, varied]), np.tile(cases, 2)))
+
+
+def _as_if_from_elsewhere(pixels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """uint8 cells `[n, s, s, 3]`, each with a random stain strength, hue and sharpness. Glass stays white."""
+
+    def draw(limit: float, channels: int = 1) -> np.ndarray:
+        return generator.uniform(-limit, limit, (len(pixels), 1, 1, channels)).astype(np.float32)
+
+    stained = 255 * (pixels / np.float32(255)) ** np.exp(draw(_STRENGTH) + draw(_HUE, 3))
+    detail_px = round(_DETAIL_UM * pixels.shape[1] / CELL_UM) | 1
+    detail = stained - ndimage.uniform_filter(stained, detail_px, axes=(1, 2))
+    return np.rint(stained + draw(_SHARPNESS) * detail).clip(0, 255).astype(np.uint8)
 
 
 def _sample(image: StoredImage, share: float, generator: np.random.Generator) -> np.ndarray:
@@ -39,7 +60,12 @@ def _sample(image: StoredImage, share: float, generator: np.random.Generator) ->
     return tissue[order][(generator.random(len(found)) < share)[squares[order]]]
 
 
-def _textures(engine: Engine, images: Sequence[StoredImage], samples: Sequence[np.ndarray]) -> np.ndarray:
+def _textures(
+    engine: Engine,
+    images: Sequence[StoredImage],
+    samples: Sequence[np.ndarray],
+    change: Callable[[np.ndarray], np.ndarray],
+) -> np.ndarray:
     """`[cells, channels]` for all samples in their order. Small images share a batch, and large ones take several."""
     owners, numbers = np.repeat(np.arange(len(images)), list(map(len, samples))), np.concatenate(samples)
     textures = []
@@ -47,5 +73,6 @@ def _textures(engine: Engine, images: Sequence[StoredImage], samples: Sequence[n
         batch = slice(start, start + _BATCH_CELLS)
         parts = [(images[owner], numbers[batch][owners[batch] == owner]) for owner in np.unique(owners[batch])]
         chunks = [Chunk(image.cells[some], len(some)) for image, some in parts]
-        textures += [part.textures for part in engine.outputs(chunks, [image.pixels[some] for image, some in parts])]
+        pixels = [change(image.pixels[some]) for image, some in parts]
+        textures += [part.textures for part in engine.outputs(chunks, pixels)]
     return np.concatenate(textures)
