@@ -12,6 +12,7 @@ from gleason_jax.cli import console
 from gleason_jax.cli.learning_options import (
     Cache,
     CheckpointEvery,
+    KeepWeak,
     Labels,
     MaskScheme,
     Mpp,
@@ -51,11 +52,12 @@ def train_classifier(
     candidates: Annotated[int | None, option("Recipe", "Networks to train.", min=1)] = None,
     finalists: Annotated[int | None, option("Recipe", "Those that go on to the validation cases.", min=1)] = None,
     steps: Annotated[int | None, option("Recipe", "Steps of each.", min=1)] = None,
+    keep_weak: KeepWeak = False,
     checkpoint_every: CheckpointEvery = 500,
     workers: Workers = None,
 ) -> None:
     """Train DenseNet-121 on two classes of patches, many times, and keep the best."""
-    with open_workspace(out, cache, checkpoint_every, workers) as workspace:
+    with open_workspace(out, cache, checkpoint_every, workers, keep_weak=keep_weak) as workspace:
         import jax
 
         from gleason_jax.reports.html import format_interval
@@ -82,7 +84,9 @@ def predict(
     out: Annotated[Path, typer.Option(help="A new folder for the tables and the maps.", show_default=False)],
     model: AnyModel = None,
     mpp: Annotated[float | None, typer.Option(help="µm per pixel of patches that state none.")] = None,
-    vote: Annotated[bool, typer.Option(help="Call a case by its patches' majority, not by their mean.")] = False,
+    vote: Annotated[
+        bool, typer.Option(help="With a two-class model, call a case by majority, not by the mean.")
+    ] = False,
 ) -> None:
     """Classify patches and their cases, and draw class activation maps. Exits with 1 if any patch failed."""
     from gleason_jax.assistant.explaining import Explainer
@@ -97,7 +101,10 @@ def predict(
         console.out.print(console.printable(f"{row['patch']}: failed. {row['message']}"), style="red")
     for case in cases[:_LISTED]:
         remark = "; its patches disagree" * (case.get("patches_disagree") == "yes")
-        console.out.print(console.printable(f"{case['case']}: {case.get('call', 'no call')}{remark}"))
+        if case["failed"]:
+            remark += f"; {case['failed']} of its {case['patches']} patches failed"
+        score = f", Gleason {case['gleason_score']}" if case.get("gleason_score") else ""
+        console.out.print(console.printable(f"{case['case']}: {case.get('call', 'no call')}{score}{remark}"))
     console.out.print(console.printable(f"Tables and maps: {out}"))
     console.out.print(console.printable(f"{explainer.model.settings.notice} {NOT_A_DEVICE}".strip()), style="yellow")
     raise typer.Exit(1 if failed else 0)

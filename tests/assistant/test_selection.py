@@ -84,6 +84,20 @@ def test_one_command_selects_a_model_and_resumes(table, small_imagenet, tmp_path
     assert [Explainer(tmp_path).explain(patch).call for patch in patches] == ["HCC", "CC"]
 
 
+@pytest.mark.parametrize(
+    ("weakness", "cause"),
+    [({"auc": {"value": 0.52}}, "is 0.52, where guessing"), ({"recalls": {"HCC": 1, "CC": 0}}, "finds 0% of the CC")],
+)
+def test_a_model_that_guesses_is_saved_only_on_request(table, small_imagenet, tmp_path, monkeypatch, weakness, cause):
+    scores = {"cases": 4, "accuracy": 0.5, "auc": {"value": 0.9}, "recalls": {"HCC": 0.5, "CC": 0.5}} | weakness
+    monkeypatch.setattr(selection, "_score", lambda *_: scores | {"auc": scores["auc"] | {"low": 0, "high": 1}})
+    words = "train-classifier", table, "--out", tmp_path, "--preset", "small", "--weights", small_imagenet
+    words += "--settings", table.with_name("settings.json"), "--candidates", 1, "--steps", 1, "--workers", 0
+    result = run(*words)
+    assert result.exit_code == 1 and "--keep-weak" in result.output and not (tmp_path / "model.json").exists()
+    assert run(*words, "--keep-weak").exit_code == 0 and cause in load_any_model(tmp_path).settings.notice
+
+
 def test_patches_lie_within_the_outline_and_come_in_eight_orientations(table, tmp_path):
     images = lab.stored([table], tmp_path, labels=with_class_labels(DataOptions(), ("HCC", "CC")).labels)
     settings = PRESETS["small"].changed(SETTINGS | {"patches_per_slide": 1})

@@ -21,14 +21,14 @@ _PLACEMENT_TRIES = 8
 
 
 class Patch(NamedTuple):
-    """One, or a batch."""
+    """A training example, or a batch of them: uint8 RGB pixels, and whether they are of the first class."""
 
     pixels: np.ndarray
     is_first_class: np.ndarray
 
 
 def with_class_labels(options: DataOptions, classes: Sequence[str]) -> DataOptions:
-    """An outline that is named after a diagnosis, or not at all, is of tumor."""
+    """Extends the options so that an outline that is named after a class, or not at all, is read as tumor."""
     named = [UNCLASSIFIED, *(name for name in classes if parse_label(name, {}) is None)]
     return replace(
         options, labels={**options.labels, **{name: "tumor" for name in named if name not in options.labels}}
@@ -48,7 +48,10 @@ class Region:
         return self.image.cells[self.image.is_tissue & np.isin(self.image.cell_labels, self.labels)].tolist()
 
     def patch(self, number: int, settings: Selection) -> Patch:
-        """Always the same one for a number. It lies within the outline as far as a few tries can make it."""
+        """Cuts a patch at a random place, which is always the same for the same `number`.
+
+        Of a few places that are tried, it takes the one that lies most within the region.
+        """
         chance = random.Random(f"{settings.seed}/{self.image.fingerprint}/{self.class_index}/{number}")
         span, best = settings.patch_px / self.image.pixels.shape[1], (-1.0, 0.0, 0.0)
         for _ in range(_PLACEMENT_TRIES):
@@ -60,7 +63,10 @@ class Region:
 
 
 def find_regions(image: StoredImage, classes: Sequence[str]) -> list[Region]:
-    """A class such as `tumor` or `GP4` is found by the labels. Any other is the slide's diagnosis, within its tumor."""
+    """Finds the image's region of each class that it shows.
+
+    A class such as `tumor` or `GP4` is found by the labels. Any other is the slide's diagnosis, within its tumor.
+    """
     source, own = image.source, [parse_label(name, {}) for name in classes]
     diagnosis, names = plain_name(source.diagnosis or source.label or ""), list(map(plain_name, classes))
     if None in own and diagnosis not in names and np.isin(image.cell_labels, _TUMOR).any():

@@ -24,6 +24,7 @@ from gleason_jax.models.folder import load_any_model, save_classifier
 from gleason_jax.networks.densenet import DenseNet, imagenet_densenet
 from gleason_jax.networks.network import Network
 from gleason_jax.networks.weights import Weights
+from gleason_jax.training import checks
 from gleason_jax.training.classifier.patches import Patch, PatchSampler, Region, find_regions, with_class_labels
 from gleason_jax.training.classifier.settings import Selection, Sgd
 from gleason_jax.training.data.batches import example_batches
@@ -42,13 +43,14 @@ _HELD_OUT_FOLDS, _SCORED_AT_ONCE = 5, 4
 def train_classifier(
     data: Sequence[Path], workspace: Workspace, settings: Selection, options: DataOptions = DataOptions()
 ) -> Classifier:
-    """Trains, or resumes, and saves the chosen model."""
+    """Reads the data, trains a patch classifier on it or resumes that, and saves it in the workspace's folder."""
     options = with_class_labels(options, settings.classes)
     sources = [replace(s, split=VALIDATION) if s.is_validation else s for s in find_sources(data, options)]
     return select(workspace.load_images(sources, settings, options), workspace, settings)
 
 
 def select(images: Sequence[StoredImage], workspace: Workspace, settings: Selection) -> Classifier:
+    """Trains every candidate on the images, and saves and returns the best, unless it is no better than guessing."""
     splits = _split(images, settings)
     start = imagenet_densenet(settings.weights)
     facts = [(image.source.diagnosis, image.source.label) for image in images]
@@ -70,12 +72,15 @@ def select(images: Sequence[StoredImage], workspace: Workspace, settings: Select
         finalist[VALIDATION] = _score(_weights(workspace, finalist), splits[VALIDATION], settings)
     winner = max(finalists, key=functools.partial(_merit, VALIDATION))
     weights, provenance = _weights(workspace, winner), {"candidates": candidates, "chosen": winner["name"]}
+    problems = _problems(winner[VALIDATION], VALIDATION)
     if splits[TEST]:
-        provenance[TEST] = _score(weights, splits[TEST], settings)
+        provenance[TEST] = scores = _score(weights, splits[TEST], settings)
+        problems += _problems(scores, TEST)
     described = ClassifierSettings(
         name=workspace.out.resolve().name,
         **settings.model_dump(include={"classes", "mpp", "patch_px"}),
         trained=True,
+        notice=checks.accept(problems, workspace),
         provenance={"gleason_jax": __version__, "selection": settings.model_dump(mode="json"), **provenance},
         trained_on=tuple(sorted({image.fingerprint for image in images if image.source.split != TEST})),
     )
@@ -135,7 +140,7 @@ def _candidate(
 
 @functools.cache
 def sgd(settings: Sgd) -> optax.GradientTransformation:
-    """Its `rate` is part of its state, so all candidates share one compiled step."""
+    """SGD with momentum and a staircase decay. The rate is in its state, so all candidates share one compiled step."""
     staircase = optax.exponential_decay(1.0, settings.rate_decay_steps, settings.rate_decay, staircase=True)
     return optax.inject_hyperparams(
         lambda rate: optax.chain(optax.sgd(staircase, settings.momentum), optax.scale(rate))
@@ -151,12 +156,21 @@ def _merit(split: str, candidate: dict[str, Any]) -> tuple[float, float]:
     return candidate[split]["accuracy"], candidate[split]["auc"]["value"]
 
 
+def _problems(scores: dict[str, Any], split: str) -> list[str]:
+    """What in a split's scores shows that the network guesses, or all but never calls one class."""
+    return checks.auc_problems(scores["auc"]["value"], f"the {split} split") + [
+        f"it finds {recall:.0%} of the {name} in the {split} split"
+        for name, recall in scores["recalls"].items()
+        if recall < checks.MIN_RECALL
+    ]
+
+
 def _weights(workspace: Workspace, candidate: dict[str, Any]) -> Weights:
     return safetensors.numpy.load_file(workspace.weights_file(candidate["name"]))
 
 
 def _score(weights: Weights, regions: Sequence[Region], settings: Selection) -> dict[str, Any]:
-    """Of patches, and of slides by their patches' mean probability. The interval draws whole cases."""
+    """Accuracy and AUC on patches, and on slides by their patches' mean. The AUC's interval draws whole cases."""
     network, count = FoldedDenseNet(weights), settings.scored_patches_per_slide
     p = np.empty((len(regions), count))
     for row, region in zip(p, regions, strict=True):
@@ -165,10 +179,12 @@ def _score(weights: Weights, regions: Sequence[Region], settings: Selection) -> 
             row[first : first + _SCORED_AT_ONCE] = expit(network.logit_maps(pixels).mean((1, 2)))[: count - first]
     is_first = np.array([region.class_index == 0 for region in regions])
     truth, cases = is_first.repeat(count), case_numbers([region.image for region in regions]).repeat(count)
+    is_right = (p.ravel() > 0.5) == truth
     return {
         "cases": len(set(cases.tolist())),
         "patches": p.size,
-        "accuracy": float(np.mean((p.ravel() > 0.5) == truth)),
+        "accuracy": float(is_right.mean()),
+        "recalls": dict(zip(settings.classes, (float(is_right[own].mean()) for own in (truth, ~truth)), strict=True)),
         "auc": bootstrap(lambda rows: auc(truth[rows], p.ravel()[rows]), cases),
         "slide_accuracy": float(np.mean((p.mean(1) > 0.5) == is_first)),
         "slide_auc": auc(is_first, p.mean(1)),

@@ -19,7 +19,7 @@ class Sgd(Settings):
 
 
 class Selection(Reading):
-    """The defaults are those of Kiani et al. 2020. The pixel size, the range of rates and the steps are our choices."""
+    """The defaults are those of Kiani et al. 2020, who give no pixel size and no number of steps."""
 
     classes: TwoClasses = ("HCC", "CC")
     # A patch has too little tissue to estimate a slide's stain from.
@@ -32,7 +32,7 @@ class Selection(Reading):
     batch: PositiveInt = 10
     steps: PositiveInt = 60_000
     optimizer: Sgd = Sgd()
-    # Each candidate draws its rate from this range, evenly in the logarithm.
+    # Each candidate draws its learning rate from this range. To draw evenly in the logarithm is our choice.
     rates: tuple[PositiveFloat, PositiveFloat] = (1e-7, 1e-4)
     candidates: PositiveInt = 50
     finalists: PositiveInt = 10
