@@ -7,7 +7,7 @@ __version__ = "0.3.0"
 
 # Loaded on first use, so that importing the package, and `--help`, do not import JAX.
 _EXPORTS = {
-    "CasePrediction": "assistant.explaining",
+    "CasePrediction": "assistant.case_call",
     "Core": "grading.cores",
     "Explainer": "assistant.explaining",
     "Explanation": "assistant.explaining",
@@ -20,7 +20,7 @@ _EXPORTS = {
     "drop": "api",
     "grade": "api",
     "merge": "api",
-    "predict_case": "assistant.explaining",
+    "predict_case": "assistant.case_call",
     "regrade": "api",
 }
 __all__ = [
@@ -43,7 +43,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from gleason_jax.api import Grader, drop, grade, merge, regrade
-    from gleason_jax.assistant.explaining import CasePrediction, Explainer, Explanation, predict_case
+    from gleason_jax.assistant.case_call import CasePrediction, predict_case
+    from gleason_jax.assistant.explaining import Explainer, Explanation
     from gleason_jax.errors import UsageError
     from gleason_jax.grading.cores import Core
     from gleason_jax.grading.grade import Grading

@@ -11,6 +11,7 @@ import argon2
 
 from gleason_jax.assistant.database import Database
 from gleason_jax.errors import UsageError
+from gleason_jax.tables import name_key
 
 SESSION_SECONDS = 8 * 3600
 MIN_PASSWORD, MAX_PASSWORD, MAX_NAME = 10, 256, 100
@@ -33,6 +34,8 @@ class TooManyAttempts(Exception):
 class User:
     id: int
     name: str
+    # In seconds since 1970.
+    session_ends: float
 
 
 def set_account(database: Database, name: str, password: str | None, experience: str | None = None) -> None:
@@ -43,8 +46,11 @@ def set_account(database: Database, name: str, password: str | None, experience:
         raise UsageError(f"A password has {MIN_PASSWORD} to {MAX_PASSWORD} characters.")
     hashed = password and _hasher.hash(password)
     with database.transaction() as connection:
-        if password:
-            connection.execute("INSERT OR IGNORE INTO users (name, experience) VALUES (?, '')", (name,))
+        if password and not connection.execute("SELECT 1 FROM users WHERE name = ?", (name,)).fetchone():
+            for (other,) in connection.execute("SELECT name FROM users"):
+                if name_key(other) == name_key(name):
+                    raise UsageError(f"There is an account named {other}. A reader study would take the two for one.")
+            connection.execute("INSERT INTO users (name, experience) VALUES (?, '')", (name,))
         change = "UPDATE users SET password_hash = ?, experience = coalesce(?, experience) WHERE name = ?"
         if not connection.execute(change, (hashed, experience, name)).rowcount:
             raise UsageError(f"There is no account named {name}.")
@@ -53,7 +59,10 @@ def set_account(database: Database, name: str, password: str | None, experience:
 
 
 def sign_in(database: Database, name: str, password: str) -> str | None:
-    """A new session's token. A name without an account gets the same answers, in the same time, as a wrong password."""
+    """Starts a session and returns its token, or `None` if the name or the password is wrong.
+
+    A name without an account gets the same answers, in the same time, as a wrong password.
+    """
     name, now = name.strip(), time.time()
     # Hashed, since people type passwords into the name's field.
     key = _digest(name.casefold())
@@ -87,8 +96,9 @@ def sign_in(database: Database, name: str, password: str) -> str | None:
 
 
 def user_of(database: Database, token: str) -> User | None:
+    """The user whose session has this token, unless it has ended."""
     with database.transaction(writes=False) as connection:
-        query = "SELECT id, name FROM users JOIN sessions ON user_id = id WHERE token_hash = ? AND expires > ?"
+        query = "SELECT id, name, expires FROM users JOIN sessions ON user_id = id WHERE token_hash = ? AND expires > ?"
         found = connection.execute(query, (_digest(token), time.time())).fetchone()
     return User(*found) if found else None
 

@@ -3,18 +3,22 @@
 import json
 import sqlite3
 import time
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from gleason_jax.assistant import messages
 from gleason_jax.assistant.accounts import User
-from gleason_jax.assistant.database import Database
-from gleason_jax.assistant.explaining import Explanation, predict_case
+from gleason_jax.assistant.case_call import predict_case
+from gleason_jax.assistant.database import Database, patch_probabilities
+from gleason_jax.assistant.explaining import Explanation
 from gleason_jax.networks.architecture import STRIDE
+from gleason_jax.tables import name_key
 
 MAX_PATCHES_A_CASE = 100
 
 
 class Refusal(Exception):
+    """A request that cannot be met, with the HTTP status to answer it with."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -22,6 +26,8 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Cases:
+    """Reads and changes one user's cases. A method that changes a case returns it whole, as it then is."""
+
     database: Database
     user: User
 
@@ -32,9 +38,8 @@ class Cases:
 
     def create(self, new: messages.NewCase, model: str, classes: tuple[str, ...]) -> messages.Case:
         with self.database.transaction() as connection:
-            if connection.execute(
-                "SELECT 1 FROM cases WHERE user_id = ? AND name = ?", (self.user.id, new.name)
-            ).fetchone():
+            names = connection.execute("SELECT name FROM cases WHERE user_id = ?", (self.user.id,))
+            if name_key(new.name) in (name_key(name) for (name,) in names):
                 raise Refusal(409, "You have a case of that name already.")
             added = connection.execute(
                 "INSERT INTO cases (user_id, name, created, model, classes, is_blind) VALUES (?, ?, ?, ?, ?, ?)",
@@ -51,6 +56,7 @@ class Cases:
             connection.execute("DELETE FROM cases WHERE id = ?", (self._row(connection, case_id)["id"],))
 
     def check_room(self, case_id: int, model: str) -> None:
+        """Raises `Refusal` if the case is full, or was begun with another model."""
         with self.database.transaction(writes=False) as connection:
             self._check_room(connection, case_id, model)
 
@@ -66,6 +72,7 @@ class Cases:
             self._check_room(connection, case_id, model)
             values = case_id, mpp, result.model_dump_json(), image
             connection.execute("INSERT INTO patches (case_id, mpp, result, image) VALUES (?, ?, ?, ?)", values)
+            _store_prediction(connection, case_id)
             return self._whole(connection, case_id)
 
     def image(self, case_id: int, patch_id: int) -> bytes:
@@ -80,25 +87,31 @@ class Cases:
             keys = patch_id, self._row(connection, case_id)["id"]
             if not connection.execute("DELETE FROM patches WHERE id = ? AND case_id = ?", keys).rowcount:
                 raise Refusal(404, "There is no such patch.")
+            _store_prediction(connection, case_id)
             return self._whole(connection, case_id)
 
-    def reveal(self, case_id: int, first_diagnosis: str | None) -> messages.Case:
+    def reveal(self, case_id: int, first: messages.FirstDiagnosis) -> messages.Case:
+        """Stores the reader's own diagnosis of a blind case, and shows the model's results from then on."""
         with self.database.transaction() as connection:
             if not (case := self._whole(connection, case_id)).blind:
                 raise Refusal(409, "The model's results have been shown, so a first diagnosis would not be unassisted.")
-            if first_diagnosis is not None:
-                _check_class(case, first_diagnosis)
+            _check_seen(case, first.seen)
+            if first.diagnosis is not None:
+                _check_class(case, first.diagnosis)
             connection.execute(
-                "UPDATE cases SET is_blind = 0, first_diagnosis = ? WHERE id = ?", (first_diagnosis, case_id)
+                "UPDATE cases SET is_blind = 0, first_diagnosis = ? WHERE id = ?", (first.diagnosis, case_id)
             )
             return self._whole(connection, case_id)
 
-    def save_feedback(self, case_id: int, feedback: messages.Feedback) -> messages.Case:
+    def save_feedback(self, case_id: int, feedback: messages.NewFeedback) -> messages.Case:
         with self.database.transaction() as connection:
             if not (case := self._whole(connection, case_id)).prediction:
                 raise Refusal(409, "Feedback needs a result of the model's, which this case does not show yet.")
             _check_class(case, feedback.diagnosis)
-            saved = messages.SavedFeedback(**dict(feedback), saved=time.time(), prediction=case.prediction)
+            _check_seen(case, feedback.seen)
+            saved = messages.SavedFeedback(
+                **feedback.model_dump(exclude={"seen"}), saved=time.time(), prediction=case.prediction
+            )
             connection.execute("UPDATE cases SET feedback = ? WHERE id = ?", (saved.model_dump_json(), case_id))
             return self._whole(connection, case_id)
 
@@ -130,7 +143,7 @@ class Cases:
                 "SELECT id, mpp, result FROM patches WHERE case_id = ? ORDER BY id", (case_id,)
             )
         ]
-        results = [patch.result.probabilities for patch in patches if patch.result]
+        prediction = None if row["is_blind"] else row["prediction"]
         return messages.Case(
             **_summary(row),
             model=row["model"],
@@ -138,9 +151,7 @@ class Cases:
             blind=row["is_blind"],
             first_diagnosis=row["first_diagnosis"],
             patches=patches,
-            prediction=messages.Prediction.model_validate(predict_case(results), from_attributes=True)
-            if results
-            else None,
+            prediction=prediction and messages.Prediction.model_validate_json(prediction),
             feedback=row["feedback"] and messages.SavedFeedback.model_validate_json(row["feedback"]),
         )
 
@@ -148,6 +159,20 @@ class Cases:
 def _summary(row: sqlite3.Row) -> dict:
     diagnosis = row["feedback"] and json.loads(row["feedback"])["diagnosis"]
     return {"id": row["id"], "name": row["name"], "created": row["created"], "diagnosis": diagnosis}
+
+
+def _store_prediction(connection: sqlite3.Connection, case_id: int) -> None:
+    """It is stored, so that a later release with another rule still shows what the reader saw."""
+    patches = patch_probabilities(connection, case_id)
+    prediction = json.dumps(asdict(predict_case(patches))) if patches else None
+    connection.execute("UPDATE cases SET prediction = ? WHERE id = ?", (prediction, case_id))
+
+
+def _check_seen(case: messages.Case, seen: messages.Seen | None) -> None:
+    if seen and seen.saved != (case.feedback and case.feedback.saved):
+        raise Refusal(409, "Not saved: another conclusion has been saved for this case meanwhile.")
+    if seen and seen.patches != [patch.id for patch in case.patches]:
+        raise Refusal(409, "Not saved: the case's patches have changed meanwhile. Look at them, and save again.")
 
 
 def _check_class(case: messages.Case, diagnosis: str) -> None:

@@ -1,14 +1,17 @@
 """The assistant's SQLite file. Whatever a request has been told is saved is on disk."""
 
+import json
 import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
+from gleason_jax.assistant.case_call import mean_prediction
 from gleason_jax.errors import UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _APPLICATION_ID = int.from_bytes(b"GLSN")
 _TABLES = f"""
@@ -24,7 +27,7 @@ CREATE TABLE IF NOT EXISTS attempts (name_hash TEXT PRIMARY KEY, failures INTEGE
 CREATE TABLE IF NOT EXISTS cases (
     id INTEGER PRIMARY KEY AUTOINCREMENT, user_id INTEGER NOT NULL REFERENCES users,
     name TEXT NOT NULL COLLATE NOCASE, created REAL NOT NULL, model TEXT NOT NULL, classes TEXT NOT NULL,
-    is_blind INTEGER NOT NULL, first_diagnosis TEXT, feedback TEXT,
+    is_blind INTEGER NOT NULL, first_diagnosis TEXT, feedback TEXT, prediction TEXT,
     UNIQUE (user_id, name)
 );
 CREATE TABLE IF NOT EXISTS patches (
@@ -39,6 +42,8 @@ COMMIT;
 
 
 class Database:
+    """The file of accounts and cases. One of an earlier format is upgraded as it is opened."""
+
     def __init__(self, path: Path, create: bool = False) -> None:
         self.path = path.absolute()
         if not (create or path.exists()):
@@ -56,8 +61,11 @@ class Database:
             raise UsageError(f"{path} cannot be used as the assistant's database: {error}.") from error
         if kind != _APPLICATION_ID:
             raise UsageError(f"{path} is another program's database.")
-        if version != FORMAT_VERSION:
+        if version > FORMAT_VERSION:
             raise UsageError(f"{path} has format version {version}. Upgrade gleason-jax to open it.")
+        if version == 1:
+            with self.transaction() as connection:
+                _upgrade_version_1(connection)
         # Without one connection that stays open, every request would fold the journal into the file as it ends.
         self._held = sqlite3.connect(path, check_same_thread=False)
         self._held.execute("SELECT 1 FROM users").fetchall()
@@ -73,3 +81,20 @@ class Database:
 
     def close(self) -> None:
         self._held.close()
+
+
+def patch_probabilities(connection: sqlite3.Connection, case_id: int) -> list[dict[str, float]]:
+    """The stored probabilities of each of a case's patches, oldest first."""
+    results = connection.execute("SELECT result FROM patches WHERE case_id = ? ORDER BY id", (case_id,))
+    return [json.loads(result)["probabilities"] for (result,) in results]
+
+
+def _upgrade_version_1(connection: sqlite3.Connection) -> None:
+    """Version 1 stored no prediction for a case. Its readers saw the mean over all patches, so that is stored."""
+    if connection.execute("PRAGMA user_version").fetchone()[0] != 1:
+        return  # Another process has just done it.
+    connection.execute("ALTER TABLE cases ADD COLUMN prediction TEXT")
+    for (case_id,) in connection.execute("SELECT DISTINCT case_id FROM patches").fetchall():
+        shown = mean_prediction(patch_probabilities(connection, case_id))
+        connection.execute("UPDATE cases SET prediction = ? WHERE id = ?", (json.dumps(asdict(shown)), case_id))
+    connection.execute("PRAGMA user_version = 2")

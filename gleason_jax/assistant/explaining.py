@@ -2,15 +2,16 @@
 
 import os
 import threading
-from collections import Counter
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from scipy import ndimage
 from scipy.special import softmax
 
+from gleason_jax.assistant.case_call import likeliest
+from gleason_jax.assistant.without_glass import square_without_glass, tissue_pixels
 from gleason_jax.errors import SlideError, UsageError
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.folded_densenet import FoldedDenseNet
@@ -22,62 +23,41 @@ from gleason_jax.slides.patches import read_patch
 from gleason_jax.slides.pixel_size import check_fallback
 from gleason_jax.slides.reading import check_resolution
 from gleason_jax.slides.slide import Slide
-from gleason_jax.slides.tiles import GLASS
+from gleason_jax.slides.tissue import find_patch_tissue
 
 MAX_PICTURE_PIXELS = 25_000_000
 MIN_PATCH_PX = 2 * STRIDE
-# Patches are padded with glass to one of these, so that few shapes are compiled.
+# Patches are extended to one of these sides, so that few shapes are compiled.
 _SIDES_PX = (64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, MAX_PATCH_PX)
-_MIN_STAINED_SHARE, _MIN_CHROMA = 0.03, 12
+# A place is one value of a map, for 32 × 32 px.
+_MIN_TISSUE_PLACES = 1
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
-    """`activations` is `[classes, rows, columns]`, a value for each 32 × 32 px of `pixels`.
+    """A model's answer for one patch: each class's probability, and where in the patch the evidence for it lies.
 
-    Its mean over the patch is each class's logit less its bias.
+    `activations` is `[classes, rows, columns]`, a value for each 32 × 32 px of `pixels`. It is zero on bare glass, and
+    its mean over the patch is each class's logit less its bias.
     """
 
     probabilities: dict[str, float]
     logits: np.ndarray
     activations: np.ndarray
-    # uint8 RGB at the model's pixel size, as the network saw it.
+    # uint8 RGB at the model's pixel size, with its glass made white.
     pixels: np.ndarray
 
     @property
     def call(self) -> str:
-        return max(self.probabilities, key=self.probabilities.__getitem__)
+        """The likeliest class."""
+        return likeliest(self.probabilities)
 
     @property
     def maps(self) -> np.ndarray:
-        """The evidence for each class, from 0 up to that class's probability."""
+        """`[classes, rows, columns]`: the evidence for each class, from 0 up to that class's probability."""
         evidence = np.maximum(self.activations, 0)
         peaks = np.maximum(evidence.max((1, 2)), 1e-12)
         return evidence * (np.array(list(self.probabilities.values())) / peaks)[:, None, None]
-
-
-@dataclass(frozen=True)
-class CasePrediction:
-    # `None` if the vote is tied.
-    call: str | None
-    # The mean over the patches.
-    probabilities: dict[str, float]
-    votes: dict[str, int]
-
-    @property
-    def patches_disagree(self) -> bool:
-        return len(self.votes) > 1
-
-
-def predict_case(patches: Sequence[Mapping[str, float]], vote: bool = False) -> CasePrediction:
-    """From each patch's probabilities. The call is by their mean or, with `vote`, by the majority of patches."""
-    if not patches:
-        raise UsageError("A case needs at least one patch.")
-    mean = {name: float(np.mean([patch[name] for patch in patches])) for name in patches[0]}
-    votes = Counter(max(patch, key=patch.__getitem__) for patch in patches)
-    leaders = [name for name, count in votes.items() if count == max(votes.values())]
-    by_vote = leaders[0] if len(leaders) == 1 else None
-    return CasePrediction(by_vote if vote else max(mean, key=mean.__getitem__), mean, dict(votes))
 
 
 class Explainer:
@@ -99,9 +79,9 @@ class Explainer:
             self._bias, self._temperature = np.mean([member["head.bias"] for member in loaded.members], axis=0), 1
 
     def explain(self, patch: str | os.PathLike[str] | BinaryIO, mpp: float | None = None) -> Explanation:
-        """`patch` is a small image's path, or an open PNG or JPEG. `mpp` is for one that states no pixel size.
+        """Classifies a patch, given as a small image's path or as an open PNG or JPEG, and maps the evidence.
 
-        A patch that cannot be used raises `UsageError`.
+        `mpp` is the µm per pixel of a patch that states none. A patch that cannot be used raises `UsageError`.
         """
         check_fallback(mpp)
         try:
@@ -115,25 +95,37 @@ class Explainer:
             raise UsageError(str(error).replace("The slide", "The patch")) from error
 
     def explain_slide(self, slide: Slide) -> Explanation:
+        """Classifies an opened patch by its tissue alone. A patch that cannot be used raises `SlideError`."""
         settings = self.model.settings
         self._check_size(slide.size_um, 1)
         check_resolution(slide, settings.mpp)
+        if (tissue := find_patch_tissue(slide)).is_other_stain:
+            raise SlideError("The patch is not stained with H&E.")
         pixels = read_patch(slide, settings.mpp, settings.stain_target)
-        if np.mean(np.ptp(pixels[::8, ::8], axis=-1) > _MIN_CHROMA) < _MIN_STAINED_SHARE:
-            raise SlideError("The patch shows no stained tissue.")
-        (height, width, _), side = pixels.shape, next(side for side in _SIDES_PX if side >= max(pixels.shape))
-        square = np.pad(pixels, ((0, side - height), (0, side - width), (0, 0)), constant_values=GLASS)
-        with self._running:
-            logit_map = self._logit_map(square)
-        # Places that are mostly padding are left out.
-        kept = logit_map[: int(height / STRIDE + 0.5), : int(width / STRIDE + 0.5)].astype(np.float64)
-        if not np.isfinite(logits := kept.mean((0, 1))).all():
+        shares = _tissue_shares(is_tissue := tissue_pixels(pixels, settings.mpp, tissue.mask))
+        if shares.sum() < _MIN_TISSUE_PLACES:
+            raise SlideError("The patch shows no stained tissue, or too little to judge: only glass, ink or specks.")
+        activations = (self._tissue_logits(pixels, is_tissue, shares.shape) - self._bias[:, None, None]) * shares
+        activations /= shares.mean()
+        if not np.isfinite(logits := activations.mean((1, 2)) + self._bias).all():
             raise SlideError("The network's output is not finite; the model's weights are at fault.")
         probabilities = dict(zip(self.classes, softmax(logits / self._temperature).tolist(), strict=True))
-        return Explanation(probabilities, logits, np.moveaxis(kept - self._bias, -1, 0), pixels)
+        return Explanation(probabilities, logits, activations, pixels)
 
-    def warm_up(self, side_px: int = 512) -> None:
-        self._logit_map(np.zeros((side_px, side_px, 3), np.uint8))
+    def _tissue_logits(self, pixels: np.ndarray, is_tissue: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+        """Runs the network on the box around the tissue, and returns `[classes, *shape]` on the whole patch's grid."""
+        (box,) = ndimage.find_objects(is_tissue.view(np.uint8))
+        side = next(side for side in _SIDES_PX if side >= max(is_tissue[box].shape))
+        square = square_without_glass(pixels[box], is_tissue[box], self.model.settings.mpp, side)
+        with self._running:
+            logit_map = self._logit_map(square).astype(np.float64)
+        places = np.indices(shape) - np.array([span.start / STRIDE for span in box])[:, None, None]
+        planes = np.moveaxis(logit_map, -1, 0)
+        return np.stack([ndimage.map_coordinates(plane, places, order=1, mode="nearest") for plane in planes])
+
+    def warm_up(self) -> None:
+        """Compiles the network for a common size of patch, so that the first user does not wait for it."""
+        self._logit_map(np.zeros((512, 512, 3), np.uint8))
 
     def _check_size(self, size_px: tuple[float, float], mpp: float | None) -> None:
         low, high = (side * self.model.settings.mpp for side in (MIN_PATCH_PX, MAX_PATCH_PX))
@@ -142,3 +134,10 @@ class Explainer:
             raise SlideError(
                 f"The patch is {width:,.0f} × {height:,.0f} µm; each side must be {low:,.0f} to {high:,.0f} µm."
             )
+
+
+def _tissue_shares(is_tissue: np.ndarray) -> np.ndarray:
+    """How much of each place of the map is tissue. Places that lie mostly beyond the patch are left out."""
+    rows, columns = (int(side / STRIDE + 0.5) for side in is_tissue.shape)
+    padded = np.pad(is_tissue, (0, STRIDE))[: rows * STRIDE, : columns * STRIDE]
+    return padded.reshape(rows, STRIDE, columns, STRIDE).mean((1, 3))

@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 
 from gleason_jax.assistant.database import Database
-from gleason_jax.errors import UsageError
-from gleason_jax.tables import Row, name_key, read_table
+from gleason_jax.tables import Row, columns, name_key, parse_rows, read_table
 
 _COLUMNS = ("reader", "experience", "slide", "tumor_grade", "assisted", "truth", "diagnosis")
 
@@ -13,7 +12,10 @@ _COLUMNS = ("reader", "experience", "slide", "tumor_grade", "assisted", "truth",
 def feedback_table(
     database: Database, user_id: int | None = None, truths: Path | None = None
 ) -> tuple[list[str], list[dict]]:
-    """Columns and rows. A first diagnosis is an unassisted read, and a final one an assisted read."""
+    """The columns and rows of all users' reads, or of one user's. `truths` is a table of the cases' true diagnoses.
+
+    A first diagnosis is an unassisted read, and a final one an assisted read.
+    """
     known = _truths(truths) if truths else {}
     query = """SELECT cases.*, users.name AS reader, experience FROM cases JOIN users ON users.id = user_id
                WHERE coalesce(?, user_id) = user_id ORDER BY cases.id"""
@@ -40,9 +42,12 @@ def feedback_table(
 
 def _truths(table: Path) -> dict[str, Row]:
     known: dict[str, Row] = {}
-    for row in read_table(table, "truth"):
-        if not (name := name_key(row["slide"] or row["case"])):
-            raise UsageError(f"{table} needs a slide or case column with each case's name.")
-        if known.setdefault(name, row)["truth"].casefold() != row["truth"].casefold():
+
+    def add(row: Row) -> None:
+        if not (name := row[row.column(columns.SLIDE)] or row.case):
+            raise row.error("the case's name is missing. It belongs in a slide or case column.")
+        if name_key(known.setdefault(name_key(name), row)["truth"]) != name_key(row["truth"]):
             raise row.error(f"{name} has another truth in an earlier row.")
+
+    parse_rows(read_table(table, "truth"), add)
     return known

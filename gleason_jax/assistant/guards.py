@@ -21,6 +21,8 @@ _HEADERS = {
 
 
 def guard(hosts: Collection[str]) -> Callable[..., Awaitable[Response]]:
+    """Middleware that refuses other sites, host names outside `hosts` and large bodies, and forbids caching."""
+
     async def guarded(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
         if refusal := _refusal(request, hosts):
             return JSONResponse({"detail": refusal[1]}, refusal[0], _HEADERS)

@@ -21,14 +21,26 @@ class NewCase(Request):
     blind: bool = Field(default=False, description="Withhold the model's results until the reader has answered.")
 
 
+class Seen(Request):
+    """What a reader had in front of them. An answer is refused if the case has changed since."""
+
+    patches: list[int] = Field(description="The patches' ids, in the case's order.")
+    saved: float | None = Field(description="That of the case's feedback, or null if it had none.")
+
+
 class FirstDiagnosis(Request):
     diagnosis: str | None = Field(max_length=200, description="Null declines to give one.")
+    seen: Seen | None = None
 
 
 class Feedback(Request):
     agrees: bool
     diagnosis: str = Field(max_length=200)
     comment: str = Field(default="", max_length=5000)
+
+
+class NewFeedback(Feedback):
+    seen: Seen | None = None
 
 
 class PatchResult(BaseModel):
@@ -46,9 +58,11 @@ class Patch(BaseModel):
 
 class Prediction(BaseModel):
     call: str
-    probabilities: dict[str, float] = Field(description="The mean over the patches.")
+    probabilities: dict[str, float] = Field(description="The mean over the patches that decide the call.")
     votes: dict[str, int]
     patches_disagree: bool
+    gleason_score: str | None = Field(default=None, description="Such as 3+4, from a Gleason model's tumor patches.")
+    grade_group: int | None = Field(default=None, description="From a Gleason model: 1 to 5, or 0 for non-tumor.")
 
 
 class SavedFeedback(Feedback):
@@ -75,6 +89,7 @@ class Case(CaseSummary):
 
 class Session(BaseModel):
     user: str
+    seconds_left: float
     model: str
     classes: list[str]
     notice: str

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from gleason_jax.assistant.explaining import Explainer, Explanation, predict_case
+from gleason_jax.assistant.case_call import predict_case
+from gleason_jax.assistant.explaining import Explainer, Explanation
 from gleason_jax.errors import SlideError, UsageError
 from gleason_jax.files import replacing
 from gleason_jax.networks.architecture import STRIDE
 from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.runs.plans import slide_key
 from gleason_jax.slides.formats import open_slide
-from gleason_jax.tables import write_table
-from gleason_jax.vocabulary import NOT_A_DEVICE
+from gleason_jax.tables import name_key, write_table
+from gleason_jax.vocabulary import CLASSES, NOT_A_DEVICE
 
 _TINT, _PANEL_PX, _CAPTION_PX = (0, 230, 118), 384, 26
 
@@ -27,31 +28,48 @@ def predict_files(
     vote: bool,
     on_progress: Callable[[int, int], None],
 ) -> tuple[list[dict], list[dict]]:
-    """Gives the rows of both tables. A patch's case is its table's, or else its folder."""
+    """Writes `patches.csv`, `cases.csv` and the patches' maps under `out`, and returns the rows of the two tables.
+
+    A patch belongs to the case that its table names, or else to its folder.
+    """
     if out.exists() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty. Choose another --out.")
     patches, by_case = [], defaultdict[str, list[dict[str, float] | None]](list)
     columns = [f"p_{name}" for name in explainer.classes]
-    for request in requests:
-        row: dict = {"patch": str(request.path), "case": request.case or str(request.path.parent)}
+    for request, case in zip(requests, _case_names(requests), strict=True):
+        row: dict = {"patch": str(request.path), "case": case}
         try:
+            if request.stain and not request.is_stated_he:
+                raise SlideError(f"The patch's stain is {request.stain}, not H&E.")
             with open_slide(request.path, request.fallback_mpp, request.mpp) as slide:
                 found = explainer.explain_slide(slide)
         except SlideError as error:
             row |= {"status": "failed", "message": str(error).replace("The slide", "The patch")}
-            by_case[row["case"]].append(None)
+            by_case[case].append(None)
         else:
             row |= {"status": "predicted", "call": found.call, "maps": f"maps/{slide_key(request.path)}.jpg"}
             row |= dict(zip(columns, found.probabilities.values(), strict=True))
-            by_case[row["case"]].append(found.probabilities)
+            by_case[case].append(found.probabilities)
             with replacing(out / row["maps"]) as scratch:
                 draw_maps(found).save(scratch, quality=88)
         patches.append(row | {"model": explainer.model.label})
         on_progress(len(patches), len(requests))
     cases = [{"case": case, **_case_row(own, columns, vote)} for case, own in by_case.items()]
     write_table(out / "patches.csv", ("patch", "case", "status", "message", "call", *columns, "model", "maps"), patches)
-    write_table(out / "cases.csv", ("case", "call", *columns, "patches", "failed", "patches_disagree"), cases)
+    scores = ("gleason_score", "grade_group") if explainer.classes == CLASSES else ()
+    write_table(out / "cases.csv", ("case", "call", *columns, "patches", "failed", "patches_disagree", *scores), cases)
     return patches, cases
+
+
+def _case_names(requests: Sequence[SlideRequest]) -> list[str]:
+    """Each patch's case, as it is first spelled. Folders are one case only if they are one folder."""
+    spellings: dict[str | Path, str] = {}
+    return [
+        spellings.setdefault(name_key(request.case), request.case)
+        if request.case
+        else spellings.setdefault(request.path.parent.resolve(), str(request.path.parent))
+        for request in requests
+    ]
 
 
 def _case_row(patches: Sequence[dict[str, float] | None], columns: Sequence[str], vote: bool) -> dict:
@@ -60,11 +78,13 @@ def _case_row(patches: Sequence[dict[str, float] | None], columns: Sequence[str]
         case = predict_case(predicted, vote)
         row |= {"call": case.call or "tie", "patches_disagree": "yes" if case.patches_disagree else "no"}
         row |= dict(zip(columns, case.probabilities.values(), strict=True))
+        if case.grade_group is not None:
+            row |= {"gleason_score": case.gleason_score, "grade_group": case.grade_group}
     return row
 
 
 def draw_maps(found: Explanation) -> Image.Image:
-    """The patch, and beside it the patch under each class's map."""
+    """Draws the patch, and beside it one copy for each class, tinted by that class's map."""
     patch = Image.fromarray(found.pixels)
     scale = _PANEL_PX / max(patch.size)
     patch = patch.resize((round(patch.width * scale), round(patch.height * scale)), Image.Resampling.BICUBIC)

@@ -3,11 +3,13 @@
 import asyncio
 import io
 import sqlite3
+import time
 from collections.abc import Collection
 from pathlib import Path as FilePath
 from typing import Annotated
+from urllib.parse import unquote
 
-from fastapi import Cookie, Depends, FastAPI, Path, Query, Request, Response
+from fastapi import Cookie, Depends, FastAPI, Header, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
@@ -35,18 +37,28 @@ _PICTURE_BODY = {"required": True, "content": {f"image/{kind}": {} for kind in (
 
 Id = Annotated[int, Path(ge=0, lt=2**63)]
 Token = Annotated[str, Cookie(alias=COOKIE, include_in_schema=False)]
+PageUser = Annotated[
+    str | None, Header(alias="Page-User", description="The percent-encoded name of the user whom the page shows.")
+]
 
 
-def _own_cases(request: Request, token: Token = "") -> Cases:
-    if user := accounts.user_of(request.app.state.database, token):
-        return Cases(request.app.state.database, user)
-    raise Refusal(401, "Sign in first.")
+def _own_cases(request: Request, token: Token = "", page_user: PageUser = None) -> Cases:
+    if not (user := accounts.user_of(request.app.state.database, token)):
+        raise Refusal(401, "Sign in first.")
+    # A browser's tabs share one cookie, so the cookie does not tell whose page is asking.
+    if page_user is not None and unquote(page_user) != user.name:
+        raise Refusal(401, "This page belongs to another user. Sign in again.")
+    is_from_browser = "sec-fetch-site" in request.headers
+    if page_user is None and is_from_browser and request.method != "GET":
+        raise Refusal(403, "This page does not say whose it is. Copy what you typed, and load it again.")
+    return Cases(request.app.state.database, user)
 
 
 Own = Annotated[Cases, Depends(_own_cases)]
 
 
 def create_app(explainer: Explainer, database: Database, hosts: Collection[str] = LOOPBACK_HOSTS) -> FastAPI:
+    """Builds the application. It answers only requests that are addressed to one of `hosts`."""
     # FastAPI's own documentation pages would fetch scripts from other hosts.
     app = FastAPI(
         title="gleason-jax assistant",
@@ -81,10 +93,11 @@ def _explain_error(_request: Request, error: Exception) -> Response:
 
 def _add_session_routes(app: FastAPI, explainer: Explainer, database: Database) -> None:
     @app.post("/api/session", status_code=204)
-    def sign_in(credentials: messages.Credentials, request: Request, response: Response) -> None:
-        """Sets the session's cookie, which all other routes need."""
+    def sign_in(credentials: messages.Credentials, request: Request, response: Response, earlier: Token = "") -> None:
+        """Sets the session's cookie, which all other routes need, and ends the session whose cookie it replaces."""
         if not (token := accounts.sign_in(database, credentials.name, credentials.password)):
             raise Refusal(401, "The name or the password is wrong.")
+        accounts.sign_out(database, earlier)
         is_secure = request.url.scheme == "https"
         response.set_cookie(COOKIE, token, accounts.SESSION_SECONDS, httponly=True, samesite="strict", secure=is_secure)
 
@@ -93,6 +106,7 @@ def _add_session_routes(app: FastAPI, explainer: Explainer, database: Database) 
         model = explainer.model
         return messages.Session(
             user=cases.user.name,
+            seconds_left=cases.user.session_ends - time.time(),
             model=model.label,
             classes=list(explainer.classes),
             notice=model.settings.notice,
@@ -125,10 +139,11 @@ def _add_case_routes(app: FastAPI, explainer: Explainer) -> None:
     @app.put("/api/cases/{case_id}/first-diagnosis")
     def give_first_diagnosis(cases: Own, case_id: Id, first: messages.FirstDiagnosis) -> messages.Case:
         """Ends a case's blindness. It cannot be changed afterwards."""
-        return cases.reveal(case_id, first.diagnosis)
+        return cases.reveal(case_id, first)
 
     @app.put("/api/cases/{case_id}/feedback")
-    def give_feedback(cases: Own, case_id: Id, feedback: messages.Feedback) -> messages.Case:
+    def give_feedback(cases: Own, case_id: Id, feedback: messages.NewFeedback) -> messages.Case:
+        """Answers 409 if `seen` is given and the case has changed since."""
         return cases.save_feedback(case_id, feedback)
 
     @app.get("/api/feedback.csv", response_class=Response)

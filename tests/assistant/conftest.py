@@ -1,11 +1,16 @@
 import io
+from contextlib import closing
 
 import numpy as np
 import pytest
 import safetensors.numpy
+from fastapi.testclient import TestClient
 from PIL import Image
 
 from gleason_jax import Explainer
+from gleason_jax.assistant import accounts
+from gleason_jax.assistant.database import Database
+from gleason_jax.assistant.server import create_app
 from gleason_jax.models.classifier import Classifier, ClassifierSettings
 from gleason_jax.models.folder import save_classifier
 from gleason_jax.networks.densenet import imagenet_densenet
@@ -67,3 +72,33 @@ def classifier(small_imagenet, tmp_path_factory):
 @pytest.fixture(scope="session")
 def explainer(classifier):
     return Explainer(classifier)
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Database(tmp_path / "a.sqlite", create=True)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def app(explainer, database):
+    return create_app(explainer, database)
+
+
+@pytest.fixture
+def client_of(app, database):
+    def make(name=None):
+        client = TestClient(app, "http://127.0.0.1:8000")
+        if name:
+            accounts.set_account(database, name, PASSWORD, "Trainee")
+            assert client.post("/api/session", json={"name": name, "password": PASSWORD}).status_code == 204
+        return client
+
+    return make
+
+
+def new_case(client, name="1", blind=False, patches=1):
+    path = f"/api/cases/{client.post('/api/cases', json={'name': name, 'blind': blind}).json()['id']}"
+    for seed in range(patches):
+        assert client.post(f"{path}/patches?mpp=1", content=picture(seed)).status_code == 201
+    return path

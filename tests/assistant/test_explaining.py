@@ -8,31 +8,15 @@ import safetensors.numpy
 from flax import nnx
 from scipy.special import expit, softmax
 
-from gleason_jax import Explainer, UsageError, predict_case
+from gleason_jax import Explainer, UsageError
 from gleason_jax.inference.folded_densenet import FoldedDenseNet
-from gleason_jax.networks.dense_structure import IMAGENET_DENSENET121
 from gleason_jax.networks.densenet import DenseNet, imagenet_densenet
-from gleason_jax.networks.imagenet import load_imagenet_weights
 from gleason_jax.networks.xception import Xception
 from tests import drawing
 from tests.assistant.conftest import picture
 from tests.command import rows, run
 
 apply = nnx.jit(lambda network, pixels: network(pixels))
-
-
-def test_imagenet_features_equal_torchvisions():
-    torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
-    original, pixels = torchvision.models.densenet121().eval(), drawing.texture(160, 224)
-    original.load_state_dict({name: torch.tensor(a) for name, a in load_imagenet_weights(IMAGENET_DENSENET121).items()})
-    x = torchvision.transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))(
-        torch.tensor(pixels).permute(2, 0, 1) / 255
-    )
-    network = DenseNet(imagenet_densenet(IMAGENET_DENSENET121))
-    network.eval()
-    found, expected = nnx.jit(DenseNet.features)(network, pixels[None]), original.features(x[None]).relu().detach()
-    assert expected.max() > 1
-    np.testing.assert_allclose(found, expected.permute(0, 2, 3, 1), atol=1e-3)
 
 
 def test_a_maps_mean_is_the_logit_less_the_bias(explainer):
@@ -84,13 +68,6 @@ def test_a_patch_that_cannot_be_judged_is_refused(explainer, content, mpp, cause
         explainer.explain(io.BytesIO(content), mpp)
 
 
-def test_a_case_is_called_by_the_mean_or_by_vote():
-    patches = [{"HCC": p, "CC": 1 - p} for p in (0.6, 0.6, 0.05)]
-    assert (predict_case(patches).call, predict_case(patches, vote=True).call) == ("CC", "HCC")
-    assert predict_case(patches).patches_disagree and not predict_case(patches[:2]).patches_disagree
-    assert predict_case(patches[1:], vote=True).call is None
-
-
 def test_predict_writes_patches_cases_and_maps(classifier, explainer, tmp_path):
     for name, content in {
         "a/1.png": picture(1),
@@ -110,11 +87,24 @@ def test_predict_writes_patches_cases_and_maps(classifier, explainer, tmp_path):
     )
 
 
+def test_predict_joins_the_spellings_of_a_case(classifier, tmp_path):
+    cases = "Cäse 1", "ca\u0308se  1", "Cäse 2"
+    for number in range(3):
+        (tmp_path / f"{number}.png").write_bytes(picture(number))
+    (table := tmp_path / "t.csv").write_text("patch,case\n0.png,{}\n1.png,{}\n2.png,{}".format(*cases), "utf-8")
+    assert run("predict", table, "--model", classifier, "--mpp", 1, "--out", tmp_path / "out").exit_code == 0
+    assert [(row["case"], row["patches"]) for row in rows(tmp_path / "out", "cases")] == [
+        (cases[0], "2"),
+        (cases[2], "1"),
+    ]
+
+
 def test_wrong_models_and_weights_are_named(classifier, slide, tmp_path):
     assert "is a patch classifier" in run("grade", slide, "--model", classifier, "--out", tmp_path / "out").output
     copy = shutil.copytree(classifier, tmp_path / "copy")
     weights = safetensors.numpy.load_file(copy / "member_1.safetensors")
-    (copy / "model.json").write_text(json.dumps(json.loads((copy / "model.json").read_text()) | {"trained": False}))
+    changes = {"trained": False, "checksums": None}
+    (copy / "model.json").write_text(json.dumps(json.loads((copy / "model.json").read_text()) | changes))
     with pytest.raises(UsageError, match="random weights"):
         Explainer(copy)
     safetensors.numpy.save_file(

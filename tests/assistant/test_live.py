@@ -12,6 +12,7 @@ import pytest
 
 from gleason_jax.assistant import accounts
 from gleason_jax.assistant.database import Database
+from gleason_jax.models.folder import load_model
 from tests.assistant.conftest import PASSWORD, picture
 from tests.command import wait_for
 
@@ -64,13 +65,13 @@ def test_a_whole_case_in_the_browser(serve, page, tmp_path):
     sign_in("wrong")
     expect(page.locator("#problem")).to_contain_text("password is wrong")
     sign_in(PASSWORD)
-    expect(page.locator("#notice")).to_contain_text("starter model")
+    expect(page.locator("#notice")).to_have_text(load_model().settings.notice)
     page.fill("#new-case [name=name]", HOSTILE)
     page.keyboard.press("Enter")
     expect(page.locator("#case-name")).to_have_text(HOSTILE)
 
     page.set_input_files("#files", {"name": "a.png", "mimeType": "image/png", "buffer": picture(0, grain=2)})
-    for kind, content in (("drop", picture(1, grain=90)), ("paste", b"no picture")):
+    for kind, content in (("drop", picture(1, grain=40)), ("paste", b"no picture")):
         page.evaluate(GIVE_FILE, [kind, base64.b64encode(content).decode()])
     waiting = page.locator("#waiting form")
     expect(waiting).to_have_count(3)

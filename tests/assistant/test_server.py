@@ -6,48 +6,17 @@ import zlib
 from contextlib import closing
 
 import pytest
-from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
+from gleason_jax import UsageError
 from gleason_jax.assistant import accounts
-from gleason_jax.assistant.database import Database
 from gleason_jax.assistant.guards import MAX_UPLOAD_BYTES
-from gleason_jax.assistant.server import COOKIE, create_app
+from gleason_jax.assistant.server import COOKIE
 from gleason_jax.cli.main import app as command
-from tests.assistant.conftest import PASSWORD, picture
+from tests.assistant.conftest import PASSWORD, new_case, picture
 from tests.command import run
 
 FEEDBACK = {"agrees": False, "diagnosis": "CC", "comment": "=cmd|' /C calc'!A0"}
-
-
-@pytest.fixture
-def database(tmp_path):
-    with closing(Database(tmp_path / "a.sqlite", create=True)) as opened:
-        yield opened
-
-
-@pytest.fixture
-def app(explainer, database):
-    return create_app(explainer, database)
-
-
-@pytest.fixture
-def client_of(app, database):
-    def make(name=None):
-        client = TestClient(app, "http://127.0.0.1:8000")
-        if name:
-            accounts.set_account(database, name, PASSWORD, "Trainee")
-            assert client.post("/api/session", json={"name": name, "password": PASSWORD}).status_code == 204
-        return client
-
-    return make
-
-
-def new_case(client, name="1", blind=False, patches=1):
-    path = f"/api/cases/{client.post('/api/cases', json={'name': name, 'blind': blind}).json()['id']}"
-    for seed in range(patches):
-        assert client.post(f"{path}/patches?mpp=1", content=picture(seed)).status_code == 201
-    return path
 
 
 def test_every_route_is_shut_to_strangers_and_to_other_users(app, client_of):
@@ -191,3 +160,55 @@ def test_the_commands_refuse_what_is_unsafe(tmp_path):
     with closing(sqlite3.connect(tmp_path / "theirs.sqlite")) as connection:
         connection.execute("CREATE TABLE patients (name)")
     assert "another program's" in run("serve", "--database", tmp_path / "theirs.sqlite").output
+
+
+def test_a_page_is_refused_under_another_users_cookie(app, client_of):
+    client = client_of("Zoë B")
+    case = client.get(path := new_case(client)).json()
+    for route, methods in app.openapi()["paths"].items():
+        url = route.format(case_id=case["id"], patch_id=case["patches"][0]["id"])
+        for method in methods.keys() - ({"post"} if url == "/api/session" else set()):
+            answer = client.request(method, url, headers={"page-user": "Ann"})
+            assert answer.status_code == 401 and "another user" in answer.text
+            if method != "get":
+                assert client.request(method, url, headers={"sec-fetch-site": "same-origin"}).status_code == 403
+    assert client.get(path, headers={"page-user": "Zo%C3%AB%20B"}).json() == case
+
+
+def test_signing_in_ends_the_session_that_it_replaces_and_nothing_is_cached(client_of):
+    client_of("b")
+    client = client_of("a")
+    case = client.get(path := new_case(client)).json()
+    for url in ("/", path, f"{path}/patches/{case['patches'][0]['id']}", "/api/feedback.csv"):
+        assert client.get(url).headers["cache-control"] == "no-store"
+    earlier = {"cookie": f"{COOKIE}={client.cookies[COOKIE]}"}
+    client.post("/api/session", json={"name": "b", "password": PASSWORD})
+    assert client.get(path, headers=earlier).status_code == 401
+
+
+def test_an_answer_is_refused_if_the_case_is_not_as_it_was_seen(client_of):
+    client = client_of("reader")
+    path = new_case(client, blind=True, patches=2)
+    ids = [patch["id"] for patch in client.get(path).json()["patches"]]
+
+    def put(route, body, patches, saved=None):
+        return client.put(f"{path}/{route}", json=body | {"seen": {"patches": patches, "saved": saved}})
+
+    assert put("first-diagnosis", {"diagnosis": "CC"}, ids[:1]).status_code == 409
+    assert put("first-diagnosis", {"diagnosis": "CC"}, ids).status_code == 200
+    assert "patches have changed" in put("feedback", FEEDBACK, ids[:1]).text
+    first = put("feedback", FEEDBACK, ids).json()["feedback"]
+    assert "another conclusion" in put("feedback", FEEDBACK | {"comment": "older"}, ids).text
+    assert client.get(path).json()["feedback"] == first
+    assert put("feedback", FEEDBACK, ids, first["saved"]).status_code == 200
+    assert put("feedback", FEEDBACK, ids, first["saved"]).status_code == 409
+
+
+def test_names_that_a_reader_study_would_join_are_one_name(client_of, database, tmp_path):
+    client = client_of("Zoë")
+    new_case(client, "Äb 1", patches=0)
+    assert client.post("/api/cases", json={"name": "a\u0308b  1"}).status_code == 409
+    with pytest.raises(UsageError, match="account named Zoë"):
+        accounts.set_account(database, "ZOË", PASSWORD)
+    (truth := tmp_path / "truth.csv").write_text("slide,truth\nx,Bénin  tissue\nX,be\u0301nin tissue", "utf-8")
+    assert run("export-feedback", "--database", database.path, "--truth", truth, "--out", tmp_path / "r").exit_code == 0

@@ -9,9 +9,37 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export function choices(name, values, chosen) {
+// A fresh copy of a blank part of the page. It takes the blank's place, and leaves with all that was put into it.
+export class Part {
+  constructor(blank) {
+    this.root = blank.cloneNode(true);
+  }
+
+  byId(id) {
+    return this.root.querySelector(`#${id}`);
+  }
+}
+
+export function showProblem(message) {
+  Object.assign(byId("problem"), { textContent: message, hidden: !message });
+}
+
+// Makes an event handler that shows the action's error at the top of the page, if it is still wanted by then.
+export function reporting(action, isWanted = () => true) {
+  return async (event) => {
+    event?.preventDefault();
+    showProblem("");
+    try {
+      await action(event);
+    } catch (error) {
+      if (isWanted()) showProblem(error.message);
+    }
+  };
+}
+
+export function choices(name, values) {
   return values.map((value) => element("label", {},
-    element("input", { type: "radio", name, value, required: true, checked: value === chosen }), ` ${value}`));
+    element("input", { type: "radio", name, value, required: true }), ` ${value}`));
 }
 
 export function bars(probabilities) {
