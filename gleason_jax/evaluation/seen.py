@@ -1,5 +1,6 @@
 """Whether the model that gave a grade had been trained or calibrated on that slide."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,11 +32,10 @@ class SeenCheck:
 
     def _fingerprint(self, row: Row) -> str | None:
         column = row.column(columns.SLIDE)
-        for path in filter(None, (self._locations.get(row[column]), row.path(column), row[column])):
-            try:
-                return fingerprint(Path(path))
-            except OSError:
-                continue
+        # The first of these that is a readable file.
+        for path in (Path(self._locations.get(row[column], "")), row.path(column), Path(row[column])):
+            with contextlib.suppress(OSError):
+                return fingerprint(path)
         return None
 
     @functools.cached_property

@@ -202,7 +202,7 @@ def _grade_column(row: Row, asked: str | None, option: str) -> str | None:
 
 def _read(row: Row, column: str | None) -> Read | None:
     grade = stated_grade(row, column)
-    return grade and Read(grade_index(grade.group), None if grade.is_4_or_5 else grade.group)
+    return Read(grade_index(grade.group), None if grade.is_4_or_5 else grade.group) if grade else None
 
 
 def _called(row: Row, column: str | None) -> Read | None:

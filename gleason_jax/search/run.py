@@ -90,7 +90,7 @@ class _Searcher:
         assert best
         return best
 
-    def _train(self, name: str, steps: int, forced: np.ndarray) -> tuple[Supernet, dict[str, np.ndarray]]:
+    def _train(self, name: str, steps: int, forced: np.ndarray) -> tuple[Supernet, Weights]:
         settings = self.settings.changed({"stage": {"steps": steps}})
         supernet = Supernet(settings.width, settings.seed, compute_type(settings.precision), settings.rematerialize)
 
