@@ -86,6 +86,27 @@ def test_blank_glass_has_no_tissue_even_beside_unscanned_white(glass):
         assert not tissue.mask.any() and not tissue.is_other_stain
 
 
+def porous():
+    """Dark tissue with many small gaps."""
+    pixels = core(light=(200, 90, 160), dark=(70, 30, 100))
+    pixels[CORE][np.random.default_rng(0).random((32, 54)).repeat(3, 0).repeat(3, 1)[:, :160] < 0.2] = 255
+    return pixels
+
+
+@pytest.mark.parametrize("glass", GLASSES)
+def test_gaps_that_jpeg_makes_brighter_than_glass_do_not_hide_it(glass):
+    np.testing.assert_allclose(find_tissue(as_slide(lit(porous(), glass), quality=75)).glass_color, glass, atol=3)
+
+
+@pytest.mark.parametrize("glass", GLASSES)
+def test_glass_is_found_where_white_fill_comes_up_to_most_of_the_tissue(glass):
+    pixels = np.full((SIDE, SIDE, 3), 255.0)
+    pixels[80:176, 32:208] = lit(porous(), glass)[80:176, 32:208]
+    tissue = find_tissue(as_slide(pixels))
+    np.testing.assert_array_equal(tissue.glass_color, glass)
+    np.testing.assert_array_equal(tissue.mask, EXPECTED)
+
+
 def test_uneven_lighting_of_pink_glass_is_not_tissue():
     pixels = lit(core(), (244, 220, 230))
     pixels[..., 1] *= np.linspace(1, 0.88, SIDE)

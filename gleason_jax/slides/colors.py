@@ -16,6 +16,8 @@ _MIN_TINT, _MIN_MARK = 7, 25
 # A pixel counts as tissue if it is at least a seventh as dark as the darkest in its cell.
 _FAINTEST = 7
 _VARIATION_WEIGHT = 5
+# What rounding to whole levels does to a hue, in squared levels.
+_ROUNDING = 0.17
 
 
 @dataclass(frozen=True)
@@ -77,13 +79,14 @@ def _density_and_spread(absorbed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     levels = absorbed.reshape(3, -1, absorbed.shape[-1]).astype(np.float32)
     densities = np.log((GLASS + 1) / (GLASS + 1 - levels))
     # Ink is thicker and thinner, which scales its density, or covers more and less, which scales what it absorbs.
-    return densities.mean(1), np.minimum(_spread(densities), _spread(levels))
+    return densities.mean(1), np.minimum(_spread(densities * GLASS), _spread(levels))
 
 
 def _spread(colors: np.ndarray) -> np.ndarray:
+    """Takes `[3, pixels, n]`, in levels."""
     mean = colors.mean(1, keepdims=True)
     dye = mean / np.sqrt(np.square(mean).sum(0) + 1e-12)
-    beside_dye = colors - dye * (colors * dye).sum(0)
+    beside_dye = np.square(colors - dye * (colors * dye).sum(0)).sum((0, 1)) - _ROUNDING * colors.shape[1]
     # Dense ink would drown the hues of tissue under it, so they are also held against how much the cell varies.
     size = np.minimum(np.square(colors).sum((0, 1)), _VARIATION_WEIGHT**2 * np.square(colors - mean).sum((0, 1)))
-    return np.sqrt(np.square(beside_dye).sum((0, 1)) / (size + 1e-12))
+    return np.sqrt(np.maximum(beside_dye, 0) / (size + 1e-12))
