@@ -210,8 +210,19 @@ def test_a_scene_that_cannot_be_graded_fails_the_slide(tmp_path):
 def test_dicom_scenes(tmp_path, origin_mm):
     for factor in (1, 4):
         write_dicom(tmp_path / f"a{factor}.dcm", shrunk(CORE, factor), factor)
-        path = write_dicom(tmp_path / f"b{factor}.dcm", shrunk(TWIN, factor), factor, origin_mm=origin_mm)
+        path = write_dicom(
+            tmp_path / f"b{factor}.dcm",
+            shrunk(TWIN, factor),
+            factor,
+            origin_mm=origin_mm,
+            FrameOfReferenceUID=f"1.2.{3 + origin_mm}",
+        )
     assert_scenes(path, CORE, TWIN)
+
+
+def test_a_dicom_level_with_an_origin_of_its_own_is_no_scene(tmp_path):
+    write_dicom(tmp_path / "0.dcm", CORE, 1)
+    assert downsamples(write_dicom(tmp_path / "1.dcm", shrunk(CORE, 2), 2, origin_mm=1)) == [[1, 2]]
 
 
 def test_dicom_focal_planes_are_not_scenes(tmp_path):

@@ -109,17 +109,18 @@ def _check_is_no_scan(file: Path) -> None:
 def _joins(pyramids: list[tuple[_Image, list[Level]]], image: _Image) -> bool:
     """Whether `image` is a smaller copy of a scan. It becomes a level of it if its scale can be told."""
     near = [(base, levels) for base, levels in pyramids if base.is_same_area(image)]
-    is_coarser = all(base.mpp != image.mpp for base, _ in near)
+    is_coarser = bool(near) and all(base.mpp != image.mpp for base, _ in near)
+    # Some scanners give each level an origin of its own.
     ways = [
         (levels, level)
-        for base, levels in near
+        for base, levels in near or pyramids
         for level in ways_to_extend(levels, image.level, (base.mpp, image.mpp), is_tiled=True)
     ]
     for levels, level in ways:
-        if (len(ways) == 1 and (image.is_resampled or is_coarser)) or shows_the_same(level, levels[-1]):
+        if (is_coarser and len(ways) == 1) or shows_the_same(level, levels[-1]):
             levels.append(level)
             return True
-    return bool(near) and image.is_resampled and is_coarser
+    return is_coarser and image.is_resampled
 
 
 def _as_level(instance: Any, z: float) -> Level:
@@ -136,7 +137,7 @@ def _as_level(instance: Any, z: float) -> Level:
         return data
 
     def stored_bytes(columns: range, rows: range) -> np.ndarray:
-        return np.array([[len(frame(column, row)) for column in columns] for row in rows])
+        return np.array([[len(frame(column, row)) for column in columns] for row in rows], int)
 
     is_ycbcr = functools.cache(lambda: _is_ycbcr(image, frame))
 

@@ -29,6 +29,18 @@ def with_gaps_filled(levels: Sequence[Level]) -> tuple[Level, ...]:
     return tuple(filled)
 
 
+def with_gaps_inherited(levels: Sequence[Level]) -> tuple[Level, ...]:
+    """For writers that make each level from the one before: a tile that was made from a dropped one is missing too."""
+    base, *reduced = levels
+    trusted, gappy = [base], list[Level]()
+    for level in reduced:
+        read_tile = functools.partial(_read_unless_spoiled, level, list(gappy), base)
+        trusted.append(replace(level, read_tile=read_tile) if gappy else level)
+        if not level.bytes_under().all():
+            gappy.append(level)
+    return tuple(trusted)
+
+
 def _read_base_tile(base: Level, column: int, row: int, reduction: Pair) -> np.ndarray | None:
     return _black_fill_as_glass(base.read_tile(column, row, reduction))
 
@@ -40,33 +52,44 @@ def _read_reduced_tile(
     shown = _black_fill_as_glass(pixels)
     if pixels is not None and shown is pixels:
         return pixels
-    corner = np.multiply((column, row), level.tile_px)
     # What lies past the level's edge is padding, and often black.
-    extent = np.minimum(level.tile_px, level.size_px - corner)
-    size = -(-extent // reduction)
+    box, step = level.tile_box(column, row), np.multiply(level.downsample, reduction)
+    extent = box[1] - box[0]
+    size = np.ceil(extent / step - 1e-6).astype(int)
     is_gap = np.ones((_PARTS, _PARTS), bool) if pixels is None else _black_parts(pixels[: size[1], : size[0]])
-    parts = [(0, 1)] if is_gap.all() else [(at / _PARTS, (at + 1) / _PARTS) for at in np.argwhere(is_gap.T)]
-    gaps = [base.tiles_under(*((corner + edge * extent) * level.downsample for edge in part)) for part in parts]
-    if not _has_pixels(base, gaps):
-        return shown
-    return read_box(finer, np.multiply(level.downsample, reduction), corner / reduction, size)
+    gaps = (
+        [box] if is_gap.all() else [box[0] + np.array([at, at + 1]) / _PARTS * extent for at in np.argwhere(is_gap.T)]
+    )
+    return read_box(finer, step, box[0] / step, size) if _has_pixels(base, gaps) else shown
 
 
-def _has_pixels(base: Level, areas: list[tuple[range, range]]) -> bool:
-    """Flat tiles compress best, so only the one with the most bytes is decoded. Most of a scan can be a gap."""
-    # OpenSlide does not tell, and asking it for each tile of an unscanned area would take minutes.
-    if base.stored_bytes is None:
-        return False
+def _has_pixels(base: Level, boxes: list[np.ndarray]) -> bool:
+    """Flat tiles compress best, so only the one with the most bytes is decoded. Most of a scan can be a gap.
+
+    OpenSlide gives no sizes, so its gaps are believed: reading a whole unscanned area through it takes minutes.
+    """
     most, fullest = 0, (0, 0)
-    for columns, rows in areas:
-        if columns and rows and (counts := base.stored_bytes(columns, rows)).max() > most:
-            row, column = np.unravel_index(counts.argmax(), counts.shape)
+    for box in boxes:
+        if (counts := base.bytes_under(box)).max(initial=0) > most:
+            (columns, rows), (row, column) = base.tiles_under(box), np.unravel_index(counts.argmax(), counts.shape)
             most, fullest = int(counts.max()), (columns[column], rows[row])
     if not most:
         return False
     pixels = base.read_tile(*fullest, _PROBE_REDUCTION)
     is_uncompressed = most >= 3 * math.prod(base.tile_px)
     return is_uncompressed or (pixels is not None and pixels.max() > _BLACK)
+
+
+def _read_unless_spoiled(
+    level: Level, sources: list[Level], base: Level, column: int, row: int, reduction: Pair
+) -> np.ndarray | None:
+    box = level.tile_box(column, row)
+    for source in sources:
+        columns, rows = source.tiles_under(box)
+        missing = (source.tile_box(columns[x], rows[y]) for y, x in np.argwhere(source.bytes_under(box) == 0))
+        if any(base.bytes_under(gap).any() for gap in missing):
+            return None
+    return level.read_tile(column, row, reduction)
 
 
 def _black_fill_as_glass(pixels: np.ndarray | None) -> np.ndarray | None:

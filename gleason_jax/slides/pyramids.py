@@ -61,8 +61,7 @@ def shows_the_same(level: Level, finer: Level) -> bool:
         return read_box(source, 2 * downsample, corner / 2, np.maximum(window // 2, 3))[1:-1, 1:-1, 1].astype(float)
 
     def stored_bytes(source: Level, corner: np.ndarray) -> int:
-        box = np.array([corner, corner + window]) * downsample / source.downsample
-        return source.stored_bytes(*source.tiles_under(*box)).sum() if source.stored_bytes else 0
+        return source.bytes_under(np.array([corner, corner + window]) * downsample).sum()
 
     for corner in sorted(corners, key=lambda corner: -stored_bytes(level, corner)):
         if (own := green(level, corner)).std() > _FLAT:

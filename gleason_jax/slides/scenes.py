@@ -27,7 +27,7 @@ def side_by_side(scenes: Sequence[Scene]) -> tuple[tuple[Level, ...], Mpp | None
     scenes = [scene for scene in scenes if not _is_overview(scene)] or scenes
     if len(scenes) == 1:
         return scenes[0].levels, scenes[0].stated_mpp
-    known = [mpp for scene in scenes if (mpp := believed(scene.stated_mpp))]
+    known = [stated for scene in scenes if (stated := believed(scene.stated_mpp))]
     if 0 < len(known) < len(scenes):
         kind = f"it holds {len(scenes)} scenes, and states a pixel size for only {len(known)}"
         raise UnsupportedSlideError(kind, "Export each scene as a slide of its own")

@@ -1,6 +1,7 @@
 """What every slide format offers: levels made of tiles."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -33,11 +34,20 @@ class Level:
     # Where its scene lies on the slide, in level-0 pixels.
     origin_px: Pair = (0, 0)
 
-    def tiles_under(self, start_px: np.ndarray, stop_px: np.ndarray) -> tuple[range, range]:
-        """The columns and rows of the tiles that a box of this level's pixels touches."""
-        first = np.floor(np.divide(start_px, self.tile_px)).astype(int)
-        last = np.ceil(np.minimum(stop_px, self.size_px) / self.tile_px).astype(int)
-        return range(first[0], last[0]), range(first[1], last[1])
+    def tile_box(self, column: int, row: int) -> np.ndarray:
+        """A tile's first and last corner within the level, as `[2, 2]` level-0 pixels of its scene."""
+        corners = np.array([(column, row), (column + 1, row + 1)]) * self.tile_px
+        return np.minimum(corners, self.size_px) * self.downsample
+
+    def tiles_under(self, box: np.ndarray) -> tuple[range, range]:
+        """The columns and rows of the tiles that such a box touches."""
+        start, stop = np.minimum(box / self.downsample, self.size_px) / self.tile_px
+        return range(int(start[0]), math.ceil(stop[0])), range(int(start[1]), math.ceil(stop[1]))
+
+    def bytes_under(self, box: np.ndarray | None = None) -> np.ndarray:
+        """`stored_bytes` of those tiles, or of all. Empty if the format does not tell."""
+        box = np.array([(0, 0), self.size_px]) * self.downsample if box is None else box
+        return self.stored_bytes(*self.tiles_under(box)) if self.stored_bytes else np.zeros((0, 0), int)
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import BinaryIO
 
-import numpy as np
 from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 from gleason_jax.errors import DamagedSlideError, SlideError, UnsupportedSlideError
+from gleason_jax.slides.gaps import with_gaps_inherited
 from gleason_jax.slides.pixel_size import believed, ome_pixels, stated_mpp
 from gleason_jax.slides.pyramids import shows_the_same, ways_to_extend
 from gleason_jax.slides.slide import Level, Mpp, Pair, Scene
@@ -90,7 +90,7 @@ def tiff_scenes(tiff: TiffFile) -> tuple[list[Scene], Pair]:
     pyramids.sort(key=lambda pyramid: pyramid[0][0].page.treeindex)
     scenes = [Scene(tuple(level for _, level in pyramid), pyramid[0][0].mpp) for pyramid in pyramids]
     if tiff.is_svs:
-        scenes = [replace(scene, levels=_distrusting_gaps(scene.levels)) for scene in scenes]
+        scenes = [replace(scene, levels=with_gaps_inherited(scene.levels)) for scene in scenes]
     # QuPath opens OME-TIFF with Bio-Formats, and OpenSlide gives no bounds to a vendor's TIFF.
     is_generic = not (tiff.is_ome or tiff.is_svs or tiff.is_philips)
     return scenes, _first_stored_px(scenes[0].levels[0]) if is_generic and largest.page.is_tiled else (0, 0)
@@ -168,30 +168,7 @@ def _is_scan(image: _Image, largest: _Image) -> bool:
     return image.storage == largest.storage and not believed(largest.mpp)
 
 
-def _all_stored_bytes(level: Level) -> np.ndarray:
-    assert level.stored_bytes
-    return level.stored_bytes(*level.tiles_under(np.zeros(2), np.array(level.size_px)))
-
-
-def _distrusting_gaps(levels: tuple[Level, ...]) -> tuple[Level, ...]:
-    """Aperio makes each level from the one before, so a dropped tile spoils those above it. They count as missing."""
-    trusted, gaps = [levels[0]], []
-    for level in levels[1:]:
-        spoiled = set()
-        for gap in gaps:
-            columns, rows = level.tiles_under(*(gap / level.downsample))
-            spoiled |= {(column, row) for column in columns for row in rows}
-        trusted.append(replace(level, read_tile=functools.partial(_read_unless, level, spoiled)) if spoiled else level)
-        span = np.multiply(level.tile_px, level.downsample)
-        gaps += [np.array([tile, tile + 1]) * span for tile in np.argwhere(_all_stored_bytes(level).T == 0)]
-    return tuple(trusted)
-
-
-def _read_unless(level: Level, spoiled: set[Pair], column: int, row: int, reduction: Pair) -> np.ndarray | None:
-    return None if (column, row) in spoiled else level.read_tile(column, row, reduction)
-
-
 def _first_stored_px(base: Level) -> Pair:
     """The corner of the box around the tiles that are there, to which OpenSlide bounds a sparse TIFF."""
-    is_stored = _all_stored_bytes(base) > 0
+    is_stored = base.bytes_under() > 0
     return int(is_stored.any(0).argmax()) * base.tile_px[0], int(is_stored.any(1).argmax()) * base.tile_px[1]

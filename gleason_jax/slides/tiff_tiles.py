@@ -26,10 +26,11 @@ def as_level(pages: Sequence[TiffPage]) -> Level:
     _check_encoding(first)
     counts = np.concatenate([_tile_bytes(page) for page in pages])
     counts = counts.sum(0) * counts.all(0)
-    read_tile = functools.partial(_read_tile, pages, counts)
-    return Level(
-        _size(first), _tile_size(first), (1, 1), read_tile, lambda columns, rows: counts[np.ix_(rows, columns)]
-    )
+
+    def stored_bytes(columns: range, rows: range) -> np.ndarray:
+        return counts[rows.start : rows.stop, columns.start : columns.stop]
+
+    return Level(_size(first), _tile_size(first), (1, 1), functools.partial(_read_tile, pages, counts), stored_bytes)
 
 
 def mask_values(page: TiffPage, pixels: np.ndarray) -> np.ndarray:

@@ -12,6 +12,7 @@ from PIL import Image
 from gleason_jax.errors import UsageError
 from gleason_jax.runs.inputs import collect_requests
 from tests import drawing
+from tests.slide_files import page, write_pages
 
 
 def damaged(content, chance):
@@ -51,6 +52,7 @@ def test_damaged_slides(grader, tmp_path):
         drawing.write_slide(tmp_path / "strips.tif", pixels, 2, tile=None, rowsperstrip=16),
         drawing.write_slide(tmp_path / "big.ome.tif", pixels, 2, (1,), metadata={}),
         drawing.write_slide(tmp_path / "vendor.scn", pixels, 2),
+        write_pages(tmp_path / "scenes.tif", page(pixels, 2), page(pixels[::2, ::2], 2), page(pixels[:64, :96], 2)),
         *tmp_path.glob("*g.*g"),
     ]
     check_damaged_slides(grader, originals, tmp_path / "in", 30)

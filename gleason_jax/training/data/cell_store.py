@@ -27,7 +27,7 @@ from gleason_jax.training.data.lookalikes import describe_tissue
 from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.vocabulary import CELL_UM
 
-# Each version has its own subfolder, so a new one reads the slides anew.
+# Part of the name of each image's facts, so a new version reads the slides anew.
 FORMAT_VERSION = 2
 # Part of the files' names, by which an unfinished run knows its images. A change would keep it from resuming.
 _NAMING_VERSION = 1
@@ -103,9 +103,11 @@ class CellStore:
         labelling = source.label, source.squares, outlines, mask, source.mask_scheme, source.only_pattern
         reading = image, source.mpp, self.mpp, self.stain_target, self.options.mpp, sorted(self.options.labels.items())
         key = hashlib.sha256(repr((_NAMING_VERSION, labelling, source.grade_group == 0, reading)).encode()).hexdigest()
-        pixels_path = self.folder / str(FORMAT_VERSION) / f"{key[:24]}.npy"
-        facts_path = pixels_path.with_suffix(".npz")
+        pixels_path = self.folder / f"{key[:24]}.npy"
+        facts_path = pixels_path.with_suffix(f".{FORMAT_VERSION}.npz")
         if not facts_path.exists():
+            # The first version's facts would not fit the new pixels.
+            pixels_path.with_suffix(".npz").unlink(missing_ok=True)
             try:
                 with open_slide(source.image, self.options.mpp, source.mpp) as slide, replacing(pixels_path) as scratch:
                     check_resolution(slide, self.mpp)
