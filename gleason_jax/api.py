@@ -123,7 +123,7 @@ def drop(folder: AnyPath, slides: AnyPath | Iterable[AnyPath]) -> tuple[SlideRes
     A slide is named by its path or its file name. A folder's path names all slides under it.
     """
     names = [slides] if isinstance(slides, str | os.PathLike) else slides
-    return drop_rows(Path(folder), list(map(os.fspath, names)))
+    return drop_rows(Path(folder), [os.fspath(name) for name in names])
 
 
 def _trained_model(folder: AnyPath | None) -> Model:

@@ -10,7 +10,6 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.isup import grade_group
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.models.folder import load_model
@@ -21,6 +20,7 @@ from gleason_jax.runs.summary_tables import write_tables
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.tissue import find_tissue
 from gleason_jax.vocabulary import GRADES
+from tests.heatmaps import heatmap_of, random_heatmap, random_svm
 
 STARTER = load_model()
 BY_RULE = replace(STARTER.with_settings(thresholds=Thresholds()), svm=None)
@@ -46,11 +46,6 @@ def heatmap(*cores):
         inside = shapely.contains_xy(shapely.LineString(points).buffer(width / 2, cap_style="flat"), x, y)
         grid[inside] = classes[np.hypot(x[inside, None] - points[:, 0], y[inside, None] - points[:, 1]).argmin(1)]
     return heatmap_of(grid)
-
-
-def heatmap_of(grid):
-    cells = np.vstack([np.eye(4) * 0.96 + 0.01, np.full(4, np.nan)]).astype(np.float32)
-    return Heatmap(cells[grid], (128, 128))
 
 
 def slide(drawn, stated=None, model=BY_RULE, name="s.svs", case="c", **columns):
@@ -186,12 +181,12 @@ def test_a_non_tumor_case_says_where_its_suspicious_cells_are(tmp_path):
     doubted = slide(heatmap_of(grid), name="in/doubted.svs")
     *_, (case,) = tables(tmp_path, [clean, doubted])
     assert (case["grade"], case["gleason_score"], case["flags"]) == ("non-tumor", "", "suspicious_cells")
-    assert case["flag_reasons"] == f"doubted.svs: {doubted.flags['suspicious_cells']}" and "3904" in case[
+    assert case["flag_reasons"] == f"doubted.svs: {doubted.flags['suspicious_cells']}" and "7808" in case[
         "flag_reasons"
     ].replace(",", "")
 
 
-def random_slide(chance):
+def random_slide(chance, model):
     grid, mix = np.full((30, 50), -1), chance.dirichlet([1.5, 0.4, 0.3, 0.2])
     for _ in range(chance.integers(1, 6)):
         (top, left), (height, width) = chance.integers(0, (27, 40)), chance.integers(1, (6, 25))
@@ -199,19 +194,16 @@ def random_slide(chance):
         part[:] = chance.choice(4, part.shape, p=chance.dirichlet(mix + 0.01)) * (
             chance.random(part.shape) < chance.random() ** 3
         )
-    return slide(
-        heatmap_of(grid),
-        chance.choice([None, None, 1, 2, 4]),
-        [BY_RULE, STARTER][chance.integers(2)],
-        core=str(chance.integers(3)),
-    )
+    drawn = heatmap_of(grid) if chance.random() < 0.5 else random_heatmap(chance)
+    return slide(drawn, chance.choice([None, None, 1, 2, 4]), model, core=str(chance.integers(3)))
 
 
 @settings(max_examples=60)
 @given(st.integers(0, 10**6))
 def test_slides_pieces_cores_and_cases_never_contradict_each_other(tmp_path_factory, seed):
     chance = np.random.default_rng(seed)
-    results = [replace(random_slide(chance), slide=str(n)) for n in range(chance.integers(1, 4))]
+    model = replace(BY_RULE, svm=[None, STARTER.svm, random_svm(chance)][chance.integers(3)])
+    results = [replace(random_slide(chance, model), slide=str(n)) for n in range(chance.integers(1, 4))]
     slides, pieces, cores, (case,) = tables(tmp_path_factory.getbasetemp() / "cores", results)
 
     def group(row, prefix=""):

@@ -60,7 +60,7 @@ def test_bad_slides_get_their_status_and_the_others_finish(tmp_path):
         ("failed", "damaged"),
         ("failed", "has 8 µm/px and the model needs 2"),
         ("other_stain", "H&E"),
-        ("failed", "not supported"),
+        ("failed", "unsupported"),
         ("graded", ""),
     ]
     table = rows(tmp_path / "out")

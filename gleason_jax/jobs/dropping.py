@@ -17,7 +17,7 @@ def drop_rows(folder: Path, names: Sequence[str]) -> tuple[SlideResult, ...]:
     """Drops all the named rows, or none. Their files stay, so grading such a slide again needs no network."""
     store = ResultStore(folder)
     rows = store.rows()
-    by_path, by_folder, by_name = defaultdict(list), defaultdict(list), defaultdict(list)
+    by_path, by_folder, by_name = (defaultdict[Path | str, list[ListedSlide]](list) for _ in range(3))
     for row in rows:
         shown, location = Path(row.planned.slide), Path(row.planned.location or row.planned.slide)
         for index, keys in (

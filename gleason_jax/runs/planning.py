@@ -11,7 +11,7 @@ from gleason_jax import __version__
 from gleason_jax.files import digest
 from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.runs.plans import PlannedSlide, slide_key
-from gleason_jax.runs.slide_files import NO_FILE, content_size, endings, file_content, file_size, file_state
+from gleason_jax.runs.slide_files import NO_FILE, content_size, endings, file_content, file_size, file_state, undated
 from gleason_jax.runs.store import ResultStore
 from gleason_jax.slides.folders import RESULTS_MARKER
 from gleason_jax.tables import name_key
@@ -137,13 +137,13 @@ class Planner:
 
     def _has_moved(self, old: PlannedSlide, request: SlideRequest, location: str, ending: Path) -> bool:
         read, is_named_alike = self._store.last_read(old.key), old.slide == str(request.path)
-        content = read.result.content if read else ""
+        content = undated(read.result.content) if read else ""
         if os.path.exists(old.location):
-            return is_named_alike and bool(content) and content == self._content(location)
+            return is_named_alike and bool(content) and content == undated(self._content(location))
         if is_named_alike or not read:
             return True
         # With no contents to compare, a file name alone is too little to give up a result for.
-        return content == self._content(location) if content else len(ending.parts) > 1
+        return content == undated(self._content(location)) if content else len(ending.parts) > 1
 
     def _moved_alone(
         self, rows: Sequence[PlannedSlide], requests: Mapping[str, SlideRequest]
@@ -154,13 +154,13 @@ class Planner:
             if not os.path.exists(old.location):
                 by_state[Path(old.location).name, old.checked or old.state] = old
                 if (read := self._store.last_read(old.key)) and read.result.content:
-                    by_content[read.result.content].append(old)
+                    by_content[undated(read.result.content)].append(old)
         sizes = set(map(content_size, by_content))
         for location in requests if by_state else ():
             path = Path(location)
             if (state := file_state(path)) != NO_FILE and (path.name, state) in by_state:
                 yield by_state[path.name, state], location
-            elif file_size(path) in sizes and (copies := by_content.get(self._content(location))):
+            elif file_size(path) in sizes and (copies := by_content.get(undated(self._content(location)))):
                 yield copies.pop(0), location
 
 

@@ -23,15 +23,22 @@ def file_content(slide: Path) -> str:
     A large slide is only sampled, so its modification time counts too.
     """
     parts, size = _regular_parts(slide), file_size(slide)
+    is_sampled = size > _SAMPLES * SAMPLE_BYTES
     try:
-        if size <= _SAMPLES * SAMPLE_BYTES:
-            found: list[object] = [fingerprint(part, _SAMPLES) for part in parts]
-        else:
-            stats = [(part, part.stat()) for part in parts]
-            found = [(fingerprint(part, _SAMPLES * s.st_size // size or 1), int(s.st_mtime)) for part, s in stats]
+        stats = {part: part.stat() for part in parts}
+        hashes = [
+            fingerprint(part, _SAMPLES * stat.st_size // size + 1 if is_sampled else _SAMPLES)
+            for part, stat in stats.items()
+        ]
     except OSError:
         return ""
-    return f"{size}-{digest(found)}" if parts else ""
+    dated = f"@{int(max(stat.st_mtime for stat in stats.values()))}" if is_sampled else ""
+    return f"{size}-{digest(hashes)}{dated}" if parts else ""
+
+
+def undated(content: str) -> str:
+    """A `file_content` without its time: enough to know a slide by, but not to keep its result."""
+    return content.partition("@")[0]
 
 
 def content_size(content: str) -> int:

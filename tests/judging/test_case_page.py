@@ -14,7 +14,8 @@ from gleason_jax.runs.plans import Plan, Shard
 from gleason_jax.runs.report_pages import case_page
 from gleason_jax.runs.results import FinishedSlide, SlideResult
 from gleason_jax.runs.store import ResultStore
-from tests.test_cores import BY_RULE, core, heatmap, heatmap_of, slide
+from tests.heatmaps import heatmap_of
+from tests.test_cores import BY_RULE, core, heatmap, slide
 
 MARKUP = '</style><b>"x"'
 

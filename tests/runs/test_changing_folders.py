@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import gleason_jax
+from gleason_jax.inference.engine import Engine
+from gleason_jax.jobs import worker
 from gleason_jax.runs import slide_files
 from gleason_jax.runs.slide_files import file_content
 from tests import drawing
@@ -122,9 +124,15 @@ def test_any_byte_of_a_small_slide_counts_and_the_date_of_a_large_one(tmp_path):
     assert file_content(large) != before
 
 
-def test_a_slide_replaced_just_after_it_was_read_is_graded_anew(grader, lab, monkeypatch):
-    from gleason_jax.jobs import worker
+def test_a_large_slide_that_was_copied_without_its_date_is_graded_anew_in_its_row(grader, lab):
+    os.truncate("in/a.tif", 9_000_000)
+    os.utime("in/a.tif", (1, 1))
+    grader.grade(listing("in/a.tif,1"), "out")
+    copy_and_delete("in", "archive")
+    assert grader.grade("archive/a.tif", "out").kept == 0 and table("slide", "case") == [("archive/a.tif", "1")]
 
+
+def test_a_slide_replaced_just_after_it_was_read_is_graded_anew(grader, lab, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(worker, "file_content", lambda path: file_content(draw(path, 9)))
         grader.grade("in/a.tif", "out")
@@ -229,3 +237,15 @@ def test_a_stated_number_of_cores_needs_no_network_and_is_remembered(grader, lab
     grader.grade("in/a.tif", "out", resume=False)
     gleason_jax.regrade("out")
     assert table("cores") == table("cores", name="cases") == [("2",)] and len(networked) == 2
+
+
+def test_a_slide_replaced_after_its_tissue_was_found_fails_and_is_then_redone(grader, lab, monkeypatch):
+    def plan_and_replace(engine, mask, plan=Engine.plan):
+        drawing.write_slide(Path("new.tif"), drawing.blank(256, 320), 2).replace("in/a.tif")
+        return plan(engine, mask)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "plan", plan_and_replace)
+        grader.grade(listing("in/a.tif,1"), "out")
+    assert table("status", name="cases") == [("incomplete",)] and "changed" in table("message")[0][0]
+    assert grader.grade("m.csv", "out").slides[0].status == "no_tissue"

@@ -1,6 +1,6 @@
 """A results folder that release 0.2.0 and its starter made of drawn slides, with its report.
 
-Only the names of its working folder and host were changed.
+The names of its working folder and host were changed, and the report was cut to two pages and an empty script.
 """
 
 import json
