@@ -139,11 +139,13 @@ def _bands(x: jax.Array, size: int) -> dict:
 
 
 def convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Depthwise convolution of `[n, h, w, c]` with `[k, k, c]`, zero-padded to keep the shape."""
     operands = x.astype(jnp.float32), kernel.astype(jnp.float32)
     return _convolve(jax.ShapeDtypeStruct(x.shape, jnp.float32), *operands, **_bands(x, len(kernel))).astype(x.dtype)
 
 
 def tap_gradients(x: jax.Array, cotangent: jax.Array, size: int) -> jax.Array:
+    """The `[size, size, c]` gradient of a depthwise convolution's kernel, from its input and its result's gradient."""
     # Each band has sums of its own, so that the result does not depend on the threads.
     bands = _bands(x, size)
     by_band = jax.ShapeDtypeStruct((bands["items"], size, size, x.shape[-1]), jnp.float32)

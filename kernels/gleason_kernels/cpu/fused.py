@@ -44,6 +44,8 @@ _ITEM_ROWS = 384
 
 
 class PackedLayer(NamedTuple):
+    """One layer's weights, laid out for the kernel."""
+
     # `[k, k, inputs]`, or empty without a depthwise convolution.
     taps: Any
     packed: Any
@@ -63,6 +65,8 @@ class Blocks:
 
 @dataclass(frozen=True)
 class Window:
+    """A layer's square window, and the zeros before the first one."""
+
     size: int
     stride: int
     pad_before: int

@@ -89,6 +89,8 @@ def call(_typing: Any, function: Any, arguments: Any) -> Any:
 
 @intrinsic
 def fetch_and_add(_typing: Any, address: Any, amount: Any) -> Any:
+    """Atomically adds to the 64-bit word at an address, and gives its value before."""
+
     def emit(_context: Any, builder: ir.IRBuilder, _signature: Any, values: Any) -> Any:
         return builder.atomic_rmw("add", builder.inttoptr(values[0], _WORD.as_pointer()), values[1], "seq_cst")
 

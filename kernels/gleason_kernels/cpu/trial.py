@@ -50,6 +50,7 @@ _PRODUCT_LAYERS = (
     _Layer("dense", 3, margins=(1, 2), frame=3, relu=(False, True)),
     _Layer("dense", 1, 2),
     _Layer("separable", 3, relu=(True, False), has_addend=True),
+    _Layer("separable", 5, margins=(1, 2), frame=4),
     _Layer("separable", 7, side=2),
 )
 
@@ -137,9 +138,9 @@ def _depthwise_steps(generator: np.random.Generator) -> Iterator[_Comparison]:
         gradients = depthwise.tap_gradients(x, cotangent, len(taps))
         return (depthwise.convolve(x, taps), expected), (gradients, *backward(cotangent))
 
-    for size in (3, 5):
-        # Tall enough for two bands, and not a whole number of runs wide.
-        x, cotangent = generator.standard_normal((2, 2, 45, 37, 24), np.float32)
+    # Each image is tall enough for two bands, and each width leaves another rest after its runs of four.
+    for size, width in ((3, 36), (3, 39), (5, 37), (7, 38)):
+        x, cotangent = generator.standard_normal((2, 2, 45, width, 24), np.float32)
         result, gradients = both_ways(x, generator.standard_normal((size, size, 24), np.float32), cotangent)
         yield _Comparison(f"a {size} × {size} depthwise convolution", 32, *result)
         yield _Comparison(f"a {size} × {size} depthwise convolution's gradient", 32, *gradients)

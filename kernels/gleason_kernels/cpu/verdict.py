@@ -27,6 +27,8 @@ _LIBRARIES = ("jax", "jaxlib", "numba", "llvmlite", "numpy")
 
 
 class Verdict(NamedTuple):
+    """How a trial of the kernels ended."""
+
     outcome: Literal["match", "differ", "unavailable"]
     # Unless they match: a sentence that says what is wrong.
     reason: str = ""
