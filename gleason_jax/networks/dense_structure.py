@@ -20,6 +20,8 @@ BLOCKS = 4
 
 
 class DenseOperations(Protocol[Value]):
+    """The steps that a DenseNet is made of, on values of any kind."""
+
     def convolve(self, x: Value, name: str, stride: int = 1, then_norm: str | None = None) -> Value:
         """`then_norm` is a batch norm that follows it, with a ReLU."""
 
@@ -45,11 +47,12 @@ def dense_features(operations: DenseOperations[Value], layers: Collection[str], 
 
 
 def layer_names(weights: Weights) -> set[str]:
+    """The layers that have weights, such as `denseblock1_denselayer2_conv1`."""
     return {name.partition(".")[0] for name in weights}
 
 
 def check_weights(weights: Weights) -> None:
-    """Raises `ValueError` unless they make a whole DenseNet with one output."""
+    """Raises `ValueError` unless the weights make a whole DenseNet with one output."""
     try:
         channels = dense_features(_Channels(weights), layer_names(weights), 3)
         if (weights["head.kernel"].shape, weights["head.bias"].shape) != ((channels, 1), (1,)):

@@ -26,12 +26,15 @@ POOL_PADDING = padding(3, 2)
 
 
 class Operations(Protocol[Value]):
+    """The steps that an Xception is made of, on values of any kind."""
+
     def layer(self, x: Value, layer: Layer) -> Value: ...
     def pool(self, x: Value) -> Value: ...
     def add(self, x: Value, y: Value) -> Value: ...
 
 
 def forward(operations: Operations[Value], modules: Iterable[Module], x: Value) -> Value:
+    """Sends `x` through the modules, with the given operations for their layers, pools and sums."""
     for module in modules:
         y = x
         for layer in module.layers:

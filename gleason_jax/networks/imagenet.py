@@ -20,7 +20,7 @@ TORCH_NORM_NAMES = {"scale": "weight", "bias": "bias", "mean": "running_mean", "
 
 
 def load_imagenet_weights(name: str) -> Weights:
-    """From a safetensors file, or from the Hugging Face model of that name."""
+    """PyTorch's arrays from a safetensors file, or from the Hugging Face model of that name."""
     try:
         if not Path(name).is_file():
             import huggingface_hub
@@ -32,20 +32,23 @@ def load_imagenet_weights(name: str) -> Weights:
 
 
 def standardized(pixels: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """RGB in 0..255, less ImageNet's mean and over its spread."""
     return ((pixels - jnp.array(MEAN)) / jnp.array(STD)).astype(dtype)
 
 
 def torch_convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Array:
-    """PyTorch pads both sides alike, which with stride 2 is not SAME."""
+    """A convolution padded as PyTorch pads it: both sides alike, which with stride 2 is not SAME."""
     margin = (len(kernel) // 2,) * 2
     return convolve(jnp.pad(x, ((0, 0), margin, margin, (0, 0))), kernel.astype(x.dtype), stride)
 
 
 def torch_max_pool(x: jax.Array) -> jax.Array:
+    """PyTorch's 3 × 3 max pool with stride 2."""
     return nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
 
 
 def torch_norm(weights: Weights, name: str, dtype: DTypeLike) -> nnx.BatchNorm:
+    """A Flax batch norm with the values of the PyTorch one called `name`."""
     norm = nnx.BatchNorm(len(weights[f"{name}.bias"]), momentum=NORM_MOMENTUM, dtype=dtype, rngs=nnx.Rngs(0))
     for ours, theirs in TORCH_NORM_NAMES.items():
         getattr(norm, ours).set_value(jnp.asarray(weights[f"{name}.{theirs}"].astype("float32")))

@@ -12,6 +12,8 @@ NORM_MOMENTUM = 0.95
 
 
 class Network(nnx.Module):
+    """A network that gives a map of logits, and whose weights are named arrays."""
+
     def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
         """From RGB `[n, h, w, 3]` in 0..255 to logits `[n, h / 32, w / 32, classes]`.
 

@@ -64,6 +64,7 @@ class _Convolution(nnx.Module):
 
 
 def load_torch_weights(name: str) -> Weights:
+    """A ResNet-18's ImageNet weights from a file or the Hugging Face Hub. Another network's raise `UsageError`."""
     weights = load_imagenet_weights(name)
     if "layer4.1.bn2.bias" not in weights or "layer1.2.conv1.weight" in weights:
         raise UsageError(f"{name} is not a ResNet-18 with torchvision's names.")

@@ -8,16 +8,18 @@ from gleason_jax.networks.weights import layer_shapes, weight_shapes
 
 
 def receptive_field(architecture: Architecture) -> Reach:
+    """How many input pixels before and after its own an output depends on."""
     return forward(ReachOperations(), architecture.modules, Reach())
 
 
 def receptive_field_px(architecture: Architecture) -> int:
+    """The side of the square of input pixels that one output depends on."""
     field = receptive_field(architecture)
     return field.before + 1 + field.after
 
 
 def parameter_count(architecture: Architecture) -> int:
-    """Without batch norm's running statistics."""
+    """The number of trained values, without batch norm's running statistics."""
     shapes = weight_shapes(architecture)
     return sum(math.prod(shape) for name, shape in shapes.items() if not name.endswith((".mean", ".var")))
 

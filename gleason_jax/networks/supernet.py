@@ -23,7 +23,7 @@ COLUMNS = (*KERNELS, SKIP)
 
 
 def as_table(kernels: Sequence[int]) -> np.ndarray:
-    """`[13, 4]`, with a one at each decision's option."""
+    """An architecture's kernel sizes as `[13, 4]`, with a one at each decision's option."""
     return (np.array(kernels)[:, None] == COLUMNS).astype(np.float32)
 
 
@@ -75,7 +75,7 @@ class Supernet(Network):
         return (jax.checkpoint(run) if self.rematerialize else run)(x, state, shares)
 
     def weights_of(self, architecture: Architecture) -> dict[str, np.ndarray]:
-        """For the stand-alone network. Its batch norms' running statistics are still to be measured."""
+        """One architecture's own weights. Its batch norms' running statistics are still to be measured."""
         shared = self.weights()
         return {
             name: shared[f"{name}{shape[0]}" if name.endswith("depthwise") else name]

@@ -17,6 +17,8 @@ from gleason_jax.networks.weights import NORM_EPSILON, layer_shapes
 
 
 class Xception(Network):
+    """One network of the family, with random weights until others are loaded."""
+
     def __init__(self, architecture: Architecture, seed: int = 0, dtype: DTypeLike = jnp.float32) -> None:
         self.architecture = architecture
         self.dtype = dtype
@@ -30,11 +32,14 @@ class Xception(Network):
 
 
 def random_kernel(shape: tuple[int, ...], generator: np.random.Generator, dtype: DTypeLike) -> nnx.Param:
+    """A new kernel with LeCun's normal distribution."""
     # Drawn with NumPy because JAX would compile a generator for every shape.
     return nnx.Param(jnp.asarray(generator.normal(0, np.prod(shape[:-1]) ** -0.5, shape).astype(dtype)))
 
 
 class LayerParameters(nnx.Module):
+    """One layer's kernels, with its batch norm or its bias."""
+
     def __init__(self, layer: Layer, generator: np.random.Generator, dtype: DTypeLike) -> None:
         shapes = layer_shapes(layer)
         stored = jnp.promote_types(dtype, jnp.float32)

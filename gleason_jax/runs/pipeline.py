@@ -73,7 +73,7 @@ def map_slides(
     advance: Callable[[float], None] = lambda _slides: None,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Iterator[MappedSlide]:
-    """One result a request, in order. `advance` is told each fraction of a slide that is done."""
+    """Yields each request's heatmap or failure, in order. `advance` is told each fraction of a slide that is done."""
     clock = clock or StageClock()
     ahead = max(1, min(usable_cores() // 2, _READERS_A_DEVICE * len(engine.devices)))
     with closing(Readers(timeout)) as readers:
