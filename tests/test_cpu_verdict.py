@@ -22,7 +22,6 @@ from gleason_jax.inference.folded_densenet import FoldedDenseNet
 from gleason_jax.models.folder import load_any_model, load_model
 from gleason_kernels.cpu import verdict
 from gleason_kernels.cpu.verdict import Verdict, run_trial, verdict_on
-from tests.assistant.conftest import classifier, small_imagenet  # noqa: F401
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="they are for the CPU")
 
@@ -115,7 +114,7 @@ def test_doctors_trial_replaces_the_stored_verdict(trials, new_start):
 
 
 @pytest.mark.parametrize("cause", ["differ", "switch"])
-def test_without_kernels_everything_runs_on_xla(trials, monkeypatch, caplog, cause, classifier):  # noqa: F811
+def test_without_kernels_everything_runs_on_xla(trials, monkeypatch, caplog, cause):
     if cause == "switch":
         monkeypatch.setenv("GLEASON_JAX_KERNELS", "off")
     else:
@@ -124,7 +123,7 @@ def test_without_kernels_everything_runs_on_xla(trials, monkeypatch, caplog, cau
     engine = Engine(model)
     assert isinstance(engine.backend, XlaBackend) and engine.precision == "float32"
     assert caplog.text.count("They are wrong.") == (cause == "differ")
-    network = FoldedDenseNet(load_any_model(classifier).weights)
+    network = FoldedDenseNet(load_any_model(RELEASED / "classifier" / "model").weights)
     assert network.precision == "float32" and not any(hasattr(layer, "packed") for layer in network._layers.values())
     assert not calls_a_kernel(lambda x: depthwise_gradient(x), jnp.ones((1, 4, 4, 8)))
     with pytest.raises(UsageError, match="int8 needs the CPU kernels"):

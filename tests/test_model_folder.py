@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 from gleason_jax import Grader, UsageError
-from gleason_jax.models.classifier import ClassifierSettings
-from gleason_jax.models.folder import STARTER, load_model, save_model
+from gleason_jax.models.folder import STARTER, load_any_model, load_model, save_classifier, save_model
 from gleason_jax.models.model import ModelSettings, content_hash
 
 # Saved by release 0.2.0, so without checksums. Its weights are random.
 RELEASED = Path(__file__).parent / "released" / "model"
+RELEASED_CLASSIFIER = RELEASED.with_name("classifier") / "model"
 
 
 @pytest.fixture
@@ -48,9 +48,8 @@ def test_a_released_model_keeps_its_label_and_hash_when_loaded_and_when_saved_ag
         assert model.settings.network == "xception"
 
 
-def test_a_released_classifiers_settings_keep_their_hash():
-    settings = ClassifierSettings(name="test", classes=("HCC", "CC"), mpp=1, patch_px=256, trained=True)
-    assert content_hash(settings, set(), {"a": np.arange(3.0)})[:8] == "12b995f1"
+def test_a_released_classifier_keeps_its_label():
+    assert load_any_model(RELEASED_CLASSIFIER).label == "test@2db09309"
 
 
 def test_a_new_setting_leaves_the_hashes_as_they_are():
@@ -128,6 +127,15 @@ def test_a_zeroed_disk_block_is_noticed_without_checksums(tmp_path, name, block)
     zero(tmp_path / name, stop - 4096, stop)
     with pytest.raises(UsageError, match=f"{name} is damaged"):
         load_model(tmp_path)
+
+
+def test_a_zeroed_classifier_is_noticed_with_and_without_checksums(tmp_path):
+    shutil.copytree(RELEASED_CLASSIFIER, tmp_path / "released")
+    save_classifier(load_any_model(RELEASED_CLASSIFIER), tmp_path / "new")
+    for folder, cause in ((tmp_path / "released", "all zeros"), (tmp_path / "new", "checksum")):
+        zero(folder / "member_1.safetensors", -4096, None)
+        with pytest.raises(UsageError, match=cause):
+            load_any_model(folder)
 
 
 def test_half_of_a_real_network_zeroed_is_noticed_without_checksums(tmp_path):

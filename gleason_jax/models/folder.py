@@ -64,11 +64,12 @@ def _load(folder: Path) -> Model | Classifier:
 
     if fields.get("kind") == KIND:
         return Classifier(ClassifierSettings.model_validate(fields), read(_member_file(0)))
+    has_familiarity = _FAMILIARITY_FILE in (checksums or {}) or (folder / _FAMILIARITY_FILE).exists()
     return Model(
         ModelSettings.model_validate(fields),
         tuple(read(_member_file(index)) for index in range(member_count)),
         Svm(**read(_SVM_FILE)) if has_svm else None,
-        Familiarity(**read(_FAMILIARITY_FILE)) if _FAMILIARITY_FILE in (checksums or {}) else None,
+        Familiarity(**read(_FAMILIARITY_FILE)) if has_familiarity else None,
     )
 
 
