@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -84,11 +85,20 @@ def train_on_images(
     model = finish_model(model, folds, recipe.composites, recipe.seed, workspace.on_progress)
     model = with_stain_range(with_split_scores(model, unseen_by(start, images)), training, start)
     model = checks.with_gaps(model, {*absent, *workspace.without}, checks.patterns_of(start))
-    if not any(images for _, images in folds):
-        model = checks.with_notice(model, "It has not been measured: it had seen all its cases before.")
-    model = checks.accepted(model, checks.model_problems(model, workspace.without), workspace)
+    model = _checked(model, training, workspace)
     save_model(model := with_familiarity(model, training), workspace.out)
     return model
+
+
+def _checked(model: Model, training: Sequence[StoredImage], workspace: Workspace) -> Model:
+    """A fine-tuned model may have too few new cases to be measured on. Then it must at least fit its training cells."""
+    problems = checks.model_problems(model, workspace.without)
+    held_out: Any = model.settings.provenance.get("held_out_cells", {})
+    if held_out.get("tumor_auc") is None:
+        scores = score_cells(list(hold_out(model, model.settings.context, training)))
+        problems += checks.cell_problems(scores, "its training cells", workspace.without)
+        model = checks.with_notice(model, "It had too few new cases to be measured on.")
+    return checks.accepted(model, problems, workspace)
 
 
 def check_folds(

@@ -136,7 +136,7 @@ def test_the_random_baseline_shares_out_the_steps_and_keeps_the_best(table, unti
 def test_training_takes_the_architecture_or_starts_from_the_shared_weights(searched, table, tmp_path, monkeypatch):
     out, _ = searched
     monkeypatch.setattr(workspace.Workspace, "run_stage", lambda *_: None)
-    monkeypatch.setattr(system, "finish_model", lambda model, *_: model)
+    monkeypatch.setattr(system, "finish_model", lab.unmeasured)
     monkeypatch.setattr(system, "with_familiarity", lambda model, _images: model)
     shared = safetensors.numpy.load_file(out / "training/supernet/result.safetensors")
     for name, options in (

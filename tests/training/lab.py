@@ -51,6 +51,11 @@ def write_lab(folder, count, first_seed=0, test_from=None):
     return folder / "slides.csv"
 
 
+def unmeasured(model, *_):
+    """Stands in for `finish_model` where the networks are not trained, with a figure that lets the run pass."""
+    return model.with_provenance({"held_out_cells": {"tumor_auc": 1}})
+
+
 def stored(paths, cache, **options):
     store = CellStore(cache, 2.0, None, DataOptions(**options))
     return list(store.load_all(find_sources(paths, store.options)))

@@ -19,7 +19,7 @@ def table(tmp_path_factory):
 def learn(table, tmp_path, monkeypatch):
     """Runs a command on some of the lab's rows, and neither trains nor scores. Gives the status and the output."""
     monkeypatch.setattr(workspace.Workspace, "run_stage", lambda *_: None)
-    monkeypatch.setattr(system, "finish_model", lambda model, *_: model)
+    monkeypatch.setattr(system, "finish_model", lab.unmeasured)
     monkeypatch.setattr(system, "with_familiarity", lambda model, _images: model)
 
     def call(command, lines, *options):

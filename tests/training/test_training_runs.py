@@ -156,7 +156,9 @@ def stages(monkeypatch):
         network.load_weights(weights | {"head.bias": np.full(4, len(seen))})
 
     monkeypatch.setattr(workspace.Workspace, "run_stage", run_stage)
-    monkeypatch.setattr(system, "finish_model", lambda model, folds, *_: seen.update(held=folds) or model)
+    monkeypatch.setattr(
+        system, "finish_model", lambda model, folds, *_: seen.update(held=folds) or lab.unmeasured(model)
+    )
     monkeypatch.setattr(system, "with_familiarity", lambda model, _images: model)
     monkeypatch.setattr(system, "with_split_scores", lambda model, _images: model)
     return seen
@@ -215,11 +217,23 @@ def test_a_student_that_learned_nothing_is_not_saved(trained, table, tmp_path, s
     assert result.exit_code == 1 and "did not work" in result.output and not (tmp_path / "model.json").exists()
 
 
-def test_slides_in_which_the_teacher_finds_no_tumor_cannot_teach(trained, table, tmp_path):
-    teacher = load_model(trained)
-    blind = tuple(member | {"head.bias": np.float32([99, 0, 0, 0])} for member in teacher.members)
-    save_model(replace(teacher, members=blind), tmp_path / "blind")
-    result = run(*arguments("distill", table, tmp_path / "out", "--teacher", tmp_path / "blind"))
+@pytest.fixture
+def blind(trained, tmp_path):
+    """The trained model, made to call every cell non-tumor."""
+    model = load_model(trained)
+    members = tuple(member | {"head.bias": np.float32([99, 0, 0, 0])} for member in model.members)
+    save_model(replace(model, members=members), tmp_path / "blind")
+    return tmp_path / "blind"
+
+
+def test_with_no_new_case_to_hold_out_a_model_must_still_fit_its_own(blind, table, tmp_path, monkeypatch):
+    monkeypatch.setattr(workspace.Workspace, "run_stage", lambda *_: None)
+    result = run(*arguments("train", table, tmp_path / "out", "--from", blind))
+    assert result.exit_code == 1 and "0% of the GP4 in its training cells" in " ".join(result.output.split())
+
+
+def test_slides_in_which_the_teacher_finds_no_tumor_cannot_teach(blind, table, tmp_path):
+    result = run(*arguments("distill", table, tmp_path / "out", "--teacher", blind))
     assert result.exit_code == 2 and "no tumor cells" in " ".join(result.output.split())
 
 
