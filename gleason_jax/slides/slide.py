@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,8 +69,7 @@ class Slide:
 
     @property
     def pyramids(self) -> list[list[Level]]:
-        """The levels of each scene. Most slides have one."""
-        return [list(levels) for _, levels in itertools.groupby(self.levels, lambda level: level.origin_px)]
+        return pyramids_of(self.levels)
 
     @property
     def size_px(self) -> Pair:
@@ -82,6 +81,11 @@ class Slide:
     def size_um(self) -> tuple[float, float]:
         width, height = self.size_px
         return width * self.mpp[0], height * self.mpp[1]
+
+
+def pyramids_of(levels: Sequence[Level]) -> list[list[Level]]:
+    """The levels of each scene. Most slides have one."""
+    return [list(pyramid) for _, pyramid in itertools.groupby(levels, lambda level: level.origin_px)]
 
 
 def check_dimensions(size_px: Pair, tile_px: Pair) -> None:
