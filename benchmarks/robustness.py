@@ -89,7 +89,7 @@ def show_table(outcomes: list[Outcome]) -> None:
         area = f"{one.tissue_mm2:.2f}", f"{one.area_change_pct(outcomes[0]):+.1f}%"
         shares = f"{one.tumor_pct:.0f}%", f"{one.gp4_pct:.0f}%"
         table.add_row(one.name, one.grade, *area, *shares, *map(", ".join, (one.broken_limits(outcomes[0]), one.flags)))
-    Console(width=160).print(table)
+    Console(width=240).print(table)
 
 
 @app.command(help=__doc__)

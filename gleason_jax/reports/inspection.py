@@ -26,6 +26,9 @@ def describe_levels(path: Path, on_tile: Callable[[], None]) -> list[str]:
             )
             for number, level in enumerate(file.levels)
         ]
+        corners = list(dict.fromkeys(level.origin_px for level in file.levels))
+        if len(corners) > 1:
+            levels.append(f"Scenes: {len(corners)}, laid out with their corners at {', '.join(map(str, corners))} px")
     return [f"Read by {file.reader}", *levels, f"Stated pixel size: {stated}"]
 
 

@@ -110,7 +110,7 @@ def _check_brightfield(overview: Overview) -> None:
     is_scanned = low < GLASS - 1
     if is_scanned.mean() > 0.2 and 2 * np.count_nonzero(high[is_scanned] < 60) > is_scanned.sum():
         raise SlideError("The slide is not a brightfield color image: its background is dark, as in fluorescence.")
-    # Blank glass can be dim and gray as well, but it is all of one level.
     mid_tones = high[(high > 80) & (high < 190)]
+    # Blank glass can be dim and gray as well, but it is all of one level.
     if (high - low).max() <= 2 and len(mid_tones) >= 20 and mid_tones.std() > _MIN_GRAY_SPREAD:
         raise SlideError("The slide is not a brightfield color image: it is grayscale.")
