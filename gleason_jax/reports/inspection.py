@@ -12,6 +12,7 @@ from scipy import ndimage
 from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.slides.formats import open_file, open_slide
 from gleason_jax.slides.picture import picture_box, tissue_picture
+from gleason_jax.slides.slide import pyramids_of
 from gleason_jax.slides.tissue import find_tissue
 
 _OUTLINE = (0, 158, 115)
@@ -20,16 +21,17 @@ _OUTLINE = (0, 158, 115)
 def describe_levels(path: Path, on_tile: Callable[[], None]) -> list[str]:
     with open_file(path, on_tile) as file:
         stated = "{:.4g} × {:.4g} µm".format(*file.stated_mpp) if file.stated_mpp else "none"
-        levels = [
-            "Level {}: {:,} × {:,} px, in tiles of {} × {}, downsampled {:.5g} times".format(
-                number, *level.size_px, *level.tile_px, level.downsample[0]
-            )
-            for number, level in enumerate(file.levels)
-        ]
-        corners = list(dict.fromkeys(level.origin_px for level in file.levels))
-        if len(corners) > 1:
-            levels.append(f"Scenes: {len(corners)}, laid out with their corners at {', '.join(map(str, corners))} px")
-    return [f"Read by {file.reader}", *levels, f"Stated pixel size: {stated}"]
+        lines, pyramids = [], pyramids_of(file.levels)
+        for scene, pyramid in enumerate(pyramids, 1):
+            if len(pyramids) > 1:
+                lines.append(f"Scene {scene}, with its corner at {pyramid[0].origin_px} px")
+            lines += [
+                "Level {}: {:,} × {:,} px, in tiles of {} × {}, downsampled {:.5g} times".format(
+                    number, *level.size_px, *level.tile_px, level.downsample[0]
+                )
+                for number, level in enumerate(pyramid)
+            ]
+    return [f"Read by {file.reader}", *lines, f"Stated pixel size: {stated}"]
 
 
 def describe_tissue(request: SlideRequest, picture: Path | None, on_tile: Callable[[], None]) -> list[str]:
