@@ -32,6 +32,16 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+class _Remarks(logging.Handler):
+    """Shows what is logged as plain text, above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        err.print("\n".join(map(printable, self.format(record).split("\n"))), style="yellow")
+
+
+_remarks = _Remarks(logging.WARNING)
+
+
 def _progress_bar() -> Progress:
     columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
     return Progress(SpinnerColumn(), "{task.description}", *columns, console=err, speed_estimate_period=300)
@@ -60,6 +70,8 @@ def task_progress() -> Iterator[Callable[[str, float, int], None]]:
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """Turns the errors that are meant for users into a message and an exit status, and lets Ctrl-C stop cleanly."""
+    # On the root logger, because absl adds a handler of its own to one that has none, and each remark would show twice.
+    logging.getLogger().addHandler(_remarks)
     # What tifffile logs about a damaged file reaches the user as that slide's message.
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     try:
