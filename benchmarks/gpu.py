@@ -2,10 +2,9 @@
 
     python -m benchmarks.gpu --out gpu-results
 
-It needs the `cuda` and `test` extras, writes each step's output into the folder, and ends with a table.
+It needs the `cuda` and `test` extras and PyTorch, writes each step's output into the folder, and ends with a table.
 """
 
-import itertools
 import json
 import subprocess
 import sys
@@ -14,17 +13,13 @@ from typing import Annotated
 
 import typer
 
-from gleason_kernels.gpu.choice import Case, run_trials
-
-_KERNEL_SHAPES = ((8, 728, True), (4, 1536, False), (4, 184, True))
-
 
 def main(out: Annotated[Path, typer.Option()] = Path("gpu-results"), count: int = 48) -> None:
     # This process stays off the GPU, so that each step has all of its memory.
     if subprocess.run([sys.executable, "-c", "import jax; jax.devices('gpu')"], capture_output=True).returncode:
         raise typer.BadParameter("JAX sees no GPU. `gleason-jax doctor` says more.")
     out.mkdir(parents=True, exist_ok=True)
-    nine = "--members", "9", "--count", str(count), "--no-peers", "--json", str(out / "throughput.json")
+    nine = "--members", "9", "--count", str(count), "--json", str(out / "throughput.json")
     steps = {
         "doctor": ("gleason_jax", "doctor"),
         "tests": (
@@ -32,6 +27,7 @@ def main(out: Annotated[Path, typer.Option()] = Path("gpu-results"), count: int 
             "-q",
             *(f"tests/test_{name}.py" for name in ("kernels", "gpu_kernels", "networks", "engine")),
         ),
+        "network": ("benchmarks.gpu_network", "--plot", str(out / "where-the-time-goes.png")),
         "throughput": ("benchmarks.throughput", *nine),
         "cohort": ("benchmarks.product", "cohort", "--count", str(count)),
         "training": ("benchmarks.training", "--recipe", "modern", "--batch", "16"),
@@ -47,14 +43,6 @@ def main(out: Annotated[Path, typer.Option()] = Path("gpu-results"), count: int 
         if name == "throughput" and not status:
             speed = json.loads((out / "throughput.json").read_bytes())["slides_per_hour"]
             lines.append(f"| Nine full-width networks | {speed:,.0f} standard biopsies an hour |")
-    shapes = itertools.product(_KERNEL_SHAPES, (3, 5, 7))
-    cases = [Case(side, channels, size, "bfloat16", relu) for (side, channels, relu), size in shapes]
-    for case, verdict in zip(cases, run_trials(cases), strict=True):
-        failed |= not verdict.matches
-        found = f"{verdict.xla_seconds / verdict.kernel_seconds:.2f} times XLA" if verdict.matches else "FAILED"
-        lines.append(
-            f"| {case.size} × {case.size} kernel, {case.side} px, {case.channels} channels | {found} {verdict.error} |"
-        )
     (out / "table.md").write_text("\n".join(lines) + "\n")
     print("\n".join(lines))
     raise typer.Exit(int(failed))

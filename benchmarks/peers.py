@@ -8,17 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
+import jax
 import numpy as np
 import openslide
 from scipy.special import softmax
 
 from benchmarks.onnx_export import window_graph
 from gleason_jax.models.model import Model
+from gleason_jax.networks.architecture import STRIDE
 from gleason_jax.threads import map_ahead, usable_cores
 from gleason_jax.vocabulary import CELL_UM, WINDOW_CELLS
 
 # uint8 windows `[batch, s, s, 3]` to logits `[batch, classes]`.
 Network = Callable[[np.ndarray], np.ndarray]
+_GPU_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,10 @@ class Peer:
 
 
 def candidate_peers(model: Model) -> Iterator[Peer]:
-    """Each runtime with all cores on one call, on a batch, and with a call on each core."""
+    """Each runtime with all cores on one call, on a batch, and with a call on each core. On a GPU, PyTorch."""
+    if jax.default_backend() == "gpu":
+        yield torch_peer(model, _GPU_BATCH)
+        return
     for runtime in (onnx_runtime_peer, openvino_peer):
         for batch, streams in dict.fromkeys([(1, 1), (4, 1), (1, usable_cores())]):
             graphs = [window_graph(model.settings, weights, batch) for weights in model.members]
@@ -68,6 +74,23 @@ def read_windows(path: Path, slide_mpp: tuple[float, float], cells: np.ndarray, 
             return cv2.add(cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB), cv2.cvtColor(255 - rgba[..., 3], cv2.COLOR_GRAY2RGB))
 
         yield from map_ahead(read, cells, usable_cores())
+
+
+def torch_peer(model: Model, batch: int) -> Peer:
+    import torch
+
+    from benchmarks.torch_network import compiled_on_gpu
+
+    members = [compiled_on_gpu(model.settings.architecture, weights) for weights in model.members]
+    side = model.settings.cell_px // STRIDE
+    cell = slice((WINDOW_CELLS - 1) * side // 2, (WINDOW_CELLS + 1) * side // 2)
+
+    def ensemble(windows: np.ndarray) -> np.ndarray:
+        """The members share one upload."""
+        pixels = torch.from_numpy(windows).cuda()
+        return torch.stack([member(pixels)[:, cell, cell] for member in members]).mean((0, 2, 3)).cpu().numpy()
+
+    return Peer("torch.compile", "bfloat16", batch, 1, [ensemble])
 
 
 def onnx_runtime_peer(graphs: list[bytes], batch: int, streams: int) -> Peer:

@@ -26,6 +26,7 @@ import numpy as np
 import typer
 
 import gleason_jax
+from benchmarks.biopsies import generate_biopsies
 from benchmarks.machine import show
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone, medians_in_turns
@@ -117,8 +118,7 @@ def sizes(repeats: Repeats = 3) -> None:
 def cohort(count: int = 8, repeats: Repeats = 3) -> None:
     grader = gleason_jax.Grader()
     with _new_paths() as new:
-        paths = [new() for _ in range(count)]
-        list(map_ahead(lambda seed: write_synthetic_biopsy(paths[seed], seed=seed), range(count), usable_cores()))
+        paths = generate_biopsies(new(), count)
         jobs = {"all outputs": lambda: grader.grade(paths, new()), "floor": lambda: _floor(grader.engine, paths)}
         seconds = medians_in_turns(jobs, repeats)
     show(

@@ -2,13 +2,14 @@
 
     python -m benchmarks.throughput --json throughput.json
 
-Needs the `benchmarks` extra. On two cores it takes about ten minutes, nearly all of it the peer's.
+Needs the `benchmarks` extra. On two cores it takes about ten minutes, nearly all of it the peer's. On a GPU the
+peer is PyTorch, which must be installed.
 """
 
 import json
 import statistics
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ import jax
 import numpy as np
 import typer
 
+from benchmarks.biopsies import DISTINCT_SLIDES, generate_biopsies
 from benchmarks.machine import describe_machine, peak_memory_gb
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone
@@ -27,8 +29,7 @@ from gleason_jax.jobs.worker import Worker
 from gleason_jax.models.folder import load_model
 from gleason_jax.networks.architecture import Architecture
 from gleason_jax.runs.inputs import SlideRequest, collect_requests
-from gleason_jax.slides.synthetic import STANDARD_AREA_MM2, write_synthetic_biopsy
-from gleason_jax.threads import map_ahead, usable_cores
+from gleason_jax.slides.synthetic import STANDARD_AREA_MM2
 from gleason_jax.vocabulary import Precision
 
 _QUICK_AREA_MM2 = 3.0
@@ -53,31 +54,26 @@ def main(
     mpp: Annotated[float | None, typer.Option(help="As for gleason-jax grade.")] = None,
     precision: Precision | None = None,
     repeats: Annotated[int, typer.Option(min=1, help="Timed runs of gleason-jax; the median counts.")] = 3,
-    peers: Annotated[bool, typer.Option(help="Also check and time the peers, which run on the CPU.")] = True,
+    peers: Annotated[bool, typer.Option(help="Also check and time the peers.")] = True,
 ) -> None:
     """Measure slides per hour from file to grade."""
     with console.reporting_errors(), tempfile.TemporaryDirectory() as scratch:
         area_mm2 = _QUICK_AREA_MM2 if quick else STANDARD_AREA_MM2
-        requests = collect_requests(slides or _generate(Path(scratch), count, area_mm2), mpp)
+        requests = collect_requests(slides or generate_biopsies(Path(scratch), count, area_mm2), mpp)
         if model is None:
             model = Path(scratch, "model")
             alone(save_random_model, model, Architecture(width=width), members, requests[0])
         workload = Workload(requests, model, precision, repeats)
         result: dict[str, Any] = {"slides": len(requests), "synthetic": not slides}
-        peer = alone(_measure_peer, workload, 8 if quick else 24) if peers else None
+        distinct = workload if slides else replace(workload, requests=requests[:DISTINCT_SLIDES])
+        peer = alone(_measure_peer, distinct, 8 if quick else 24) if peers else None
         result |= alone(_measure_engine, workload)
         if peer:
-            result |= {"peer": peer, "ratio_vs_fastest_peer": peer["seconds"] / result["seconds"]}
+            result |= {"peer": peer, "ratio_vs_fastest_peer": result["slides_per_hour"] / peer["slides_per_hour"]}
         _report(result)
         if json_file:
             json_file.parent.mkdir(parents=True, exist_ok=True)
             json_file.write_text(json.dumps(result, indent=2) + "\n")
-
-
-def _generate(folder: Path, count: int, area_mm2: float) -> list[Path]:
-    paths = [folder / f"synthetic_{seed}.tiff" for seed in range(count)]
-    list(map_ahead(lambda seed: write_synthetic_biopsy(paths[seed], area_mm2, seed), range(count), usable_cores()))
-    return paths
 
 
 def _measure_peer(workload: Workload, probe_cells: int) -> dict[str, object]:

@@ -1,5 +1,6 @@
-"""The same Xception on PyTorch, as a peer for training and as WSInfer's model."""
+"""The same Xception on PyTorch, as a peer for training and for a GPU, and as WSInfer's model."""
 
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -12,17 +13,19 @@ from gleason_jax.networks.weights import NORM_EPSILON, Weights
 
 
 class TorchXception(LayerSteps[torch.Tensor]):
-    """In float32 and channels-last order."""
+    """In channels-last order: float32 on the CPU, and bfloat16 on a GPU."""
 
-    def __init__(self, architecture: Architecture, weights: Weights, is_training: bool) -> None:
-        self.architecture, self.is_training = architecture, is_training
+    def __init__(self, architecture: Architecture, weights: Weights, is_training: bool, on_gpu: bool = False) -> None:
+        self.modules, self.is_training = architecture.modules, is_training
         self.tensors = {name: _tensor(array) for name, array in weights.items()}
+        if on_gpu:
+            self.tensors = {name: tensor.to("cuda", torch.bfloat16) for name, tensor in self.tensors.items()}
         for name, tensor in self.tensors.items():
             tensor.requires_grad_(is_training and not name.endswith((".mean", ".var")))
 
     def __call__(self, pixels: torch.Tensor) -> torch.Tensor:
         """`[n, 3, h, w]` in 0..255."""
-        return forward(self, self.architecture.modules, (WHITE - pixels) * INPUT_SCALE)
+        return forward(self, self.modules, (WHITE - pixels) * INPUT_SCALE)
 
     def relu(self, x: torch.Tensor) -> torch.Tensor:
         return x.relu()
@@ -49,6 +52,17 @@ class TorchXception(LayerSteps[torch.Tensor]):
 
     def add(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         return x + y
+
+
+def compiled_on_gpu(architecture: Architecture, weights: Weights) -> Callable[[torch.Tensor], torch.Tensor]:
+    """From uint8 `[n, h, w, 3]` on the GPU to float32 logits `[n, h / 32, w / 32, classes]`, by `torch.compile`."""
+    torch.backends.cudnn.benchmark = True
+    network = TorchXception(architecture, weights, is_training=False, on_gpu=True)
+    return functools.partial(torch.compile(_logits, dynamic=False), network)
+
+
+def _logits(network: TorchXception, pixels: torch.Tensor) -> torch.Tensor:
+    return network(pixels.permute(0, 3, 1, 2).bfloat16()).permute(0, 2, 3, 1).float()
 
 
 def _tensor(array: np.ndarray) -> torch.Tensor:

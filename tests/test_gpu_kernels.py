@@ -1,4 +1,9 @@
-import functools
+"""The GPU's kernels. Without a card they are lowered, and those that can be are interpreted."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -6,22 +11,24 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import mosaic_gpu
 
+from gleason_jax.inference.backends import gpu, gpu_trial
+from gleason_jax.inference.backends.gpu import GpuBackend, module_trials, with_kernels
+from gleason_jax.inference.backends.xla import XlaBackend
 from gleason_jax.inference.plan import neighbor_table
+from gleason_jax.networks.architecture import SKIP, Architecture
+from gleason_jax.networks.weights import weight_shapes
 from gleason_kernels import reference
-from gleason_kernels.gpu import choice
-from gleason_kernels.gpu.choice import Case, Verdict, run_trials, winning_cases
+from gleason_kernels.gpu import padded_depthwise, trials
 from gleason_kernels.gpu.depthwise import bordered_depthwise
-from gleason_kernels.gpu.trial import try_case
+from gleason_kernels.gpu.padded_trial import PaddedTrial
+from gleason_kernels.gpu.trials import Verdict, cached_verdicts, is_hopper
+from gleason_kernels.tiles import as_blocks, as_tiles, tile_neighbors
 
 # Neighbors at a side, at a corner, and across a gap.
 TABLE = jnp.asarray(neighbor_table(np.array([(0, 0), (0, 1), (1, 2), (2, 0)]), 2))
 HAS_GPU = jax.default_backend() == "gpu"
-
-
-def inputs(size, side, channels, dtype):
-    generator = np.random.default_rng(size)
-    blocks = jnp.asarray(generator.normal(size=(len(TABLE), side, side, channels)), dtype)
-    return blocks, TABLE, jnp.asarray(generator.normal(size=(size, size, channels)) / size, jnp.float32)
+ALL_SIZES = Architecture((3, 5, 7, 3, *[SKIP] * 7, 5, 3), 0.5)
+on_hopper = pytest.mark.skipif(not is_hopper(jax.devices()[0]), reason="these kernels need a Hopper GPU")
 
 
 def plain(blocks, neighbors, kernel, relu):
@@ -34,36 +41,98 @@ def plain(blocks, neighbors, kernel, relu):
     ("size", "side", "channels", "dtype", "relu"),
     [(3, 4, 264, "float32", True), (5, 2, 136, "bfloat16", False), (7, 2, 128, "float32", True)],
 )
-def test_the_kernel_matches_the_reference(size, side, channels, dtype, relu):
-    arguments = *inputs(size, side, channels, dtype), relu
+def test_the_depthwise_kernel_matches_the_reference(size, side, channels, dtype, relu):
+    generator = np.random.default_rng(size)
+    blocks = jnp.asarray(generator.normal(size=(len(TABLE), side, side, channels)), dtype)
+    arguments = blocks, TABLE, jnp.asarray(generator.normal(size=(size, size, channels)) / size, jnp.float32), relu
     found = bordered_depthwise(*arguments, interpret=None if HAS_GPU else mosaic_gpu.InterpretGPUParams())
     tolerance = 2**-8 if dtype == "bfloat16" else 1e-5
     np.testing.assert_allclose(found.astype(np.float32), plain(*arguments), rtol=tolerance, atol=1e-5)
 
 
-@pytest.mark.parametrize("size", [3, 5, 7])
-@pytest.mark.parametrize(("side", "channels", "dtype"), [(8, 728, "bfloat16"), (2, 184, "float32")])
-def test_the_kernel_lowers_for_cuda(size, side, channels, dtype):
-    traced = jax.jit(functools.partial(bordered_depthwise, relu=True)).trace(*inputs(size, side, channels, dtype))
-    assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+@pytest.mark.parametrize("across", [1, 2, 4])
+def test_tiles_with_their_table_see_what_their_blocks_see(across):
+    blocks = np.random.default_rng(0).normal(size=(len(TABLE), 8 * across, 8 * across, 2)).astype(np.float32)
+    taps = np.random.default_rng(1).normal(size=(7, 7, 2)).astype(np.float32)
+    by_tiles = plain(as_tiles(blocks), tile_neighbors(TABLE, across), taps, False)
+    np.testing.assert_allclose(as_blocks(by_tiles, across), plain(blocks, TABLE, taps, False), atol=1e-5)
 
 
-def test_a_trial_tells_a_right_kernel_from_one_that_forgets_its_relu():
-    case = Case(2, 8, 3, "float32", True)
-    assert try_case(case, plain, blocks=40).matches
-    assert not try_case(case, lambda *arguments, relu: plain(*arguments, False), blocks=40).matches
+def test_a_network_of_every_kernel_size_lowers_for_cuda():
+    methods = tuple(own[0].method for own in module_trials(ALL_SIZES, 128, "bfloat16", on_hopper=True))
+    assert methods == ("fused",) * 6 + ("depthwise",)
+    backend = GpuBackend(XlaBackend(ALL_SIZES, "bfloat16", "gpu", None), methods)
+    weights = backend.prepare({name: np.ones(shape, np.float32) for name, shape in weight_shapes(ALL_SIZES).items()})
+    traced = jax.jit(backend.run).trace(weights, np.zeros((4, 128, 128, 3), np.uint8), TABLE, np.int32(4))
+    assert [maps.shape for maps in traced.out_info] == [(4, 4, 4, 4), (4, 16, 16, 128)]
+    # The stem, eleven separable layers of ten kinds, four pools and two depthwise convolutions.
+    assert traced.lower(lowering_platforms=("cuda",)).as_text().count("custom_call @mosaic_gpu") == 17
 
 
-def test_a_kernel_must_match_and_be_faster_and_is_tried_once(tmp_path, monkeypatch):
-    verdicts = {3: Verdict(True, 2, 1), 5: Verdict(True, 1, 2), 7: Verdict(False, 2, 1)}
-    cases, tried = [Case(8, channels, size, "bfloat16", True) for size in verdicts for channels in (64, 728)], []
-    monkeypatch.setattr(choice, "run_trials", lambda some: tried.extend(some) or [verdicts[c.size] for c in some])
-    for _ in range(2):
-        assert winning_cases(cases, jax.devices()[0], tmp_path) == {Case(8, 728, 3, "bfloat16", True)}
-    assert len(tried) == 3
+@on_hopper
+@pytest.mark.parametrize("trial", [own[0] for own in module_trials(ALL_SIZES, 128, "bfloat16", on_hopper=True)])
+def test_each_modules_kernels_match_xla(trial):
+    assert trial._replace(blocks=41).judge().matches
 
 
-@pytest.mark.skipif(HAS_GPU, reason="the kernel can run here")
-def test_a_kernel_that_cannot_run_loses_without_harm():
-    (verdict,) = run_trials([Case(2, 128, 3, "float32", False)])
-    assert not verdict.is_win and "Error" in verdict.error
+@pytest.mark.parametrize("size", [3, 7])
+def test_trainings_kernels_lower_for_cuda(size):
+    x, kernel = np.zeros((2, 6, 20, 72), jnp.bfloat16), np.zeros((size, size, 72), np.float32)
+    for traced in padded_depthwise.convolve.trace(x, kernel), padded_depthwise.gradients.trace(x, kernel, x):
+        assert "mosaic_gpu" in traced.lower(lowering_platforms=("cuda",)).as_text()
+
+
+@on_hopper
+@pytest.mark.parametrize(("size", "shape"), [(3, (2, 20, 27, 728)), (5, (3, 2, 2, 8)), (7, (3, 16, 9, 72))])
+def test_trainings_kernels_match_xla(size, shape):
+    assert PaddedTrial(size, shape).judge().matches
+
+
+def test_a_trial_tells_a_right_kernel_from_one_that_forgets_a_neighbor(monkeypatch):
+    def forgetful(method, module, weights, x, neighbors, count):
+        return run_module(
+            "xla", module, weights, x, neighbors if method == "xla" else neighbors.at[9, 1].set(-1), count
+        )
+
+    run_module, module = gpu_trial.run_module, Architecture(width=0.02).modules[4]
+    monkeypatch.setattr(gpu_trial, "run_module", forgetful)
+    assert gpu_trial.ModuleTrial("xla", module, 2, "bfloat16", blocks=20).judge().matches
+    assert not gpu_trial.ModuleTrial("depthwise", module, 2, "bfloat16", blocks=20).judge().matches
+
+
+def test_a_module_takes_the_first_method_that_matches_and_is_faster(monkeypatch):
+    def verdict(trial):
+        if trial.method == "depthwise":
+            return Verdict(0.5, 2, 1)
+        return {128: Verdict(2, 2, 1), 64: Verdict(0.5, 1, 1), 32: Verdict(error="no")}.get(
+            trial.side_px, Verdict(0, 2, 1)
+        )
+
+    monkeypatch.setattr(gpu, "cached_verdicts", lambda asked, _: {trial: verdict(trial) for trial in asked})
+    xla = XlaBackend(ALL_SIZES, "bfloat16", "gpu", None)
+    hopper, ampere = (with_kernels(xla, 128, SimpleNamespace(compute_capability=kind)) for kind in ("9.0", "8.0"))
+    assert hopper.methods == ("xla", "xla", "depthwise", "fused", "fused", "fused", "depthwise")
+    assert ampere.methods == ("xla", "xla", *["depthwise"] * 5)
+
+
+class Scripted(NamedTuple):
+    """Crashes its process if its file is missing, and counts its runs there."""
+
+    record: Path
+
+    def judge(self):
+        is_first = not self.record.exists()
+        with self.record.open("a") as file:
+            file.write("x")
+        if is_first:
+            os._exit(1)
+        return Verdict(0.5, 2, 1)
+
+
+def test_a_crashed_trial_spares_the_others_and_is_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "cache_folder", lambda: tmp_path)
+    crashing, sound = Scripted(tmp_path / "crashing"), Scripted(tmp_path / "sound")
+    sound.record.touch()
+    wins = [[v.is_win for v in cached_verdicts([crashing, sound], jax.devices()[0]).values()] for _ in range(3)]
+    assert list(map(sorted, wins)) == [[False, True], [True, True], [True, True]]
+    assert (crashing.record.read_text(), sound.record.read_text()) == ("xx", "x")

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from gleason_kernels.cpu.verdict import verdict_on
+from gleason_kernels.gpu.trials import is_hopper
+from gleason_kernels.machine import kernels_are_off
 
 
 def depthwise(x: jax.Array, kernel: jax.Array) -> jax.Array:
@@ -43,10 +45,9 @@ def _backward(saved: tuple, cotangent: jax.Array) -> tuple:
     x, kernel, size = saved
 
     def gradients(known: int) -> tuple[jax.Array, jax.Array]:
+        by_x, by_taps = _gradients(x, _center(kernel, known), cotangent)
         margin = ((len(kernel) - known) // 2,) * 2
-        taps = jnp.pad(_tap_gradients(x, cotangent, known), (margin, margin, (0, 0)))
-        # Autodiff would pad and add k * k full-size arrays; one flipped convolution does the same.
-        return _convolve(cotangent, _center(kernel, known)[::-1, ::-1]), taps.astype(kernel.dtype)
+        return by_x, jnp.pad(by_taps, (margin, margin, (0, 0))).astype(kernel.dtype)
 
     return *_at_size(gradients, len(kernel), size), None
 
@@ -70,22 +71,51 @@ def _has_cpu_kernel(x: jax.Array) -> bool:
     return fits and verdict_on("depthwise").is_usable
 
 
+def _has_gpu_kernel(x: jax.Array, size: int) -> bool:
+    # XLA cannot split a kernel's work between devices.
+    fits = jax.device_count() == 1 and x.dtype == jnp.bfloat16 and x.shape[-1] % 8 == 0
+    if not (fits and is_hopper(jax.devices()[0])) or kernels_are_off():
+        return False
+    from gleason_kernels.gpu.padded_trial import wins_at
+
+    return wins_at(size)
+
+
 def _convolve(x: jax.Array, kernel: jax.Array) -> jax.Array:
     if _has_cpu_kernel(x):
         from gleason_kernels.cpu.depthwise import convolve
 
         return convolve(x, kernel)
+    if _has_gpu_kernel(x, len(kernel)):
+        from gleason_kernels.gpu import padded_depthwise as on_gpu
+
+        return on_gpu.convolve(x, kernel)
+    return padded_by_xla(x, kernel)
+
+
+def _gradients(x: jax.Array, kernel: jax.Array, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    if _has_cpu_kernel(x):
+        from gleason_kernels.cpu.depthwise import convolve, tap_gradients
+
+        return convolve(cotangent, kernel[::-1, ::-1]), tap_gradients(x, cotangent, len(kernel))
+    if _has_gpu_kernel(x, len(kernel)):
+        from gleason_kernels.gpu import padded_depthwise as on_gpu
+
+        return on_gpu.gradients(x, kernel, cotangent)
+    return gradients_by_xla(x, kernel, cotangent)
+
+
+def padded_by_xla(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    """`padded_depthwise` without any kernel."""
     return depthwise(_framed(x, len(kernel)), kernel)
 
 
-def _tap_gradients(x: jax.Array, cotangent: jax.Array, size: int) -> jax.Array:
-    if _has_cpu_kernel(x):
-        from gleason_kernels.cpu.depthwise import tap_gradients
-
-        return tap_gradients(x, cotangent, size)
-    wide = cotangent.astype(jnp.promote_types(x.dtype, jnp.float32))
+def gradients_by_xla(x: jax.Array, kernel: jax.Array, cotangent: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`padded_depthwise`'s gradients for `x` and for `kernel`, without any kernel."""
+    size, wide = len(kernel), cotangent.astype(jnp.promote_types(x.dtype, jnp.float32))
     sums = [(shifted * wide).sum((0, 1, 2)) for shifted in _shifts(_framed(x, size), size)]
-    return jnp.stack(sums).reshape(size, size, -1)
+    # Autodiff would pad and add k * k full-size arrays; one flipped convolution does the same.
+    return padded_by_xla(cotangent, kernel[::-1, ::-1]), jnp.stack(sums).reshape(size, size, -1)
 
 
 def _framed(x: jax.Array, size: int) -> jax.Array:

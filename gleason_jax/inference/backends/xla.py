@@ -5,13 +5,13 @@ see, then runs unpadded operations, which use the frame up. Blocks go through a 
 a stage's inner activations never exist for all blocks at once.
 """
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
 
 import gleason_kernels
 from gleason_jax.inference.backends import Maps
@@ -28,29 +28,13 @@ from gleason_jax.networks.forward import (
     padding,
 )
 from gleason_jax.networks.weights import Weights, fold_batch_norm
-from gleason_kernels.gpu.choice import Case
 
 FoldedWeights = Mapping[str, Mapping[str, jax.Array]]
 Stage = Callable[[Operations, object], object]
 
 
-def kernel_cases(architecture: Architecture, block_px: int, dtype: str) -> set[Case]:
-    """The depthwise convolutions after the entry stages, which take their borders from their neighbors."""
-    cases = set()
-
-    class Lister(ReachOperations):
-        def layer(self, x: Reach, layer: Layer) -> Reach:
-            if layer.separable:
-                cases.add(_case(layer, block_px // x.stride, dtype))
-            return super().layer(x, layer)
-
-    entry, later = architecture.modules[: ENTRY_STAGES[-1].stop], architecture.modules[ENTRY_STAGES[-1].stop :]
-    forward(Lister(), later, forward(ReachOperations(), entry, Reach()))
-    return cases
-
-
-def _case(layer: Layer, side_px: int, dtype: str) -> Case:
-    return Case(side_px, layer.inputs, layer.kernel, dtype, layer.relu_before)
+def network_input(pixels: jax.Array, dtype: DTypeLike) -> jax.Array:
+    return (WHITE - pixels.astype(dtype)) * INPUT_SCALE
 
 
 @dataclass(frozen=True)
@@ -60,7 +44,6 @@ class XlaBackend:
     platform: str
     # Activation pixels that go through a stage together; `None` for all blocks at once.
     group_px: int | None
-    kernels: frozenset[Case] = frozenset()
 
     def prepare(self, weights: Weights) -> Mapping[str, Weights]:
         folded = fold_batch_norm(self.architecture, weights)
@@ -73,31 +56,21 @@ class XlaBackend:
         return folded
 
     def run(self, weights: FoldedWeights, pixels: jax.Array, neighbors: jax.Array, count: jax.Array) -> Maps:
-        operations = _StagedOperations(weights, neighbors, count, self.group_px, self.kernels)
+        operations = StagedOperations(weights, neighbors, count, self.group_px)
         modules, x, staged = self.architecture.modules, pixels, []
         for part in ENTRY_STAGES:
-            staged.append(x := operations.stage(x, functools.partial(_run_modules, modules[part])))
+            staged.append(x := operations.as_one_stage(x, modules[part]))
         return Maps(forward(operations, modules[ENTRY_STAGES[-1].stop :], x), staged[TEXTURE_STAGE])
 
 
-def _run_modules(modules: tuple[Module, ...], operations: Operations, x: object) -> object:
-    return forward(operations, modules, x)
-
-
 @dataclass(frozen=True)
-class _StagedOperations:
+class StagedOperations:
     weights: FoldedWeights
     neighbors: jax.Array
     count: jax.Array
     group_px: int | None
-    kernels: frozenset[Case]
 
     def layer(self, x: jax.Array, layer: Layer) -> jax.Array:
-        if layer.separable and _case(layer, x.shape[1], str(x.dtype)) in self.kernels:
-            from gleason_kernels.gpu.depthwise import bordered_depthwise
-
-            x = bordered_depthwise(x, self.neighbors, self.weights[layer.name]["depthwise"], layer.relu_before)
-            layer = replace(layer, kernel=1, separable=False, relu_before=False)
         return self.stage(x, lambda operations, value: operations.layer(value, layer))
 
     def pool(self, x: jax.Array) -> jax.Array:
@@ -105,6 +78,9 @@ class _StagedOperations:
 
     def add(self, x: jax.Array, y: jax.Array) -> jax.Array:
         return x + y
+
+    def as_one_stage(self, x: jax.Array, modules: tuple[Module, ...]) -> jax.Array:
+        return self.stage(x, lambda operations, value: forward(operations, modules, value))
 
     def stage(self, x: jax.Array, stage: Stage) -> jax.Array:
         reach = stage(ReachOperations(), Reach())
@@ -117,7 +93,7 @@ class _StagedOperations:
             values = x if is_in_place else gleason_kernels.with_border(x, neighbors, reach.before, reach.after)
             is_image = values.dtype == jnp.uint8
             if is_image:
-                values = (WHITE - values.astype(self.weights["stem_1"]["kernel"].dtype)) * INPUT_SCALE
+                values = network_input(values, self.weights["stem_1"]["kernel"].dtype)
             result = stage(_FramedOperations(self.weights, neighbors), _Framed(values, reach.before, size, is_image))
             assert isinstance(result, _Framed)
             return result.trimmed(0, 0).values

@@ -11,6 +11,8 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu as plgpu
 
 THREADS = 128
+# A row of a block must fit the registers.
+LARGEST_SIDE = 32
 
 
 def bordered_depthwise(

@@ -1,0 +1,147 @@
+"""A GPU kernel is used only after it has matched XLA's result and beaten its time on that kind of device.
+
+Trials run in a process of their own, because a kernel that faults leaves a process without its GPU.
+"""
+
+import contextlib
+import hashlib
+import inspect
+import json
+import os
+import pickle
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from gleason_kernels.machine import cache_folder
+
+_TRIAL_SECONDS = 300
+_CLEAR_GAIN = 0.95
+_REPEATS = 5
+# Of a result's root mean square. Rounding stays well below this, and a single wrong tap goes far above it.
+_TOLERANCES = {"bfloat16": 0.15, "float32": 1e-3}
+
+
+class Verdict(NamedTuple):
+    # The largest difference from XLA, as a share of what is tolerated.
+    difference: float = 0.0
+    xla_seconds: float = 0.0
+    kernel_seconds: float = 0.0
+    # Why the trial came to no end.
+    error: str = ""
+
+    @property
+    def matches(self) -> bool:
+        return not self.error and self.difference <= 1
+
+    @property
+    def is_win(self) -> bool:
+        return self.matches and self.kernel_seconds < _CLEAR_GAIN * self.xla_seconds
+
+
+class Trial(Protocol):
+    """A hashable description of one use of a kernel. Its `repr` names its verdict."""
+
+    def judge(self) -> Verdict: ...
+
+
+AnyTrial = TypeVar("AnyTrial", bound=Trial)
+
+
+def is_hopper(device: jax.Device) -> bool:
+    return str(getattr(device, "compute_capability", "")).startswith("9.")
+
+
+def compare(by_xla: Callable[[], Any], by_kernel: Callable[[], Any], dtype: str, kept: Any = ...) -> Verdict:
+    """Runs both in turns. They give arrays, or tuples of them, of which the index `kept` is compared."""
+    pairs = zip(*(jax.tree.leaves(version()) for version in (by_xla, by_kernel)), strict=True)
+    difference = max(float(_largest_difference(expected[kept], found[kept])) for expected, found in pairs)
+    xla, kernel = zip(*((_seconds(by_xla), _seconds(by_kernel)) for _ in range(_REPEATS)), strict=True)
+    return Verdict(difference / _TOLERANCES[dtype], statistics.median(xla), statistics.median(kernel))
+
+
+def run_trials(trials: Sequence[Trial]) -> list[Verdict]:
+    """A trial that fails, crashes or hangs ends its process, and a new one takes the trials after it."""
+    verdicts: list[Verdict] = []
+    while len(verdicts) < len(trials):
+        verdicts += (ended := _until_failure(trials[len(verdicts) :]))
+        if len(verdicts) < len(trials) and not (ended and ended[-1].error):
+            verdicts.append(Verdict(error="The trial crashed or hung."))
+    return verdicts
+
+
+def cached_verdicts(trials: Sequence[AnyTrial], device: jax.Device) -> dict[AnyTrial, Verdict]:
+    """Each trial's verdict, which is kept for this kind of device and these versions of JAX and of the kernels.
+
+    A trial that came to no end is made again at the next start: the card may only have been busy.
+    """
+    paths, verdicts = {trial: _verdict_path(trial, device) for trial in trials}, {}
+    for trial, path in paths.items():
+        with contextlib.suppress(OSError, ValueError):
+            verdicts[trial] = Verdict(**json.loads(path.read_bytes()))
+    untried = [trial for trial in paths if trial not in verdicts]
+    for trial, verdict in zip(untried, run_trials(untried), strict=True):
+        verdicts[trial] = verdict
+        if not verdict.error:
+            with contextlib.suppress(OSError):
+                paths[trial].parent.mkdir(parents=True, exist_ok=True)
+                paths[trial].write_text(json.dumps(verdict._asdict()))
+    return verdicts
+
+
+def _verdict_path(trial: Trial, device: jax.Device) -> Path:
+    folders = Path(__file__).parent, Path(__file__).parents[1], Path(inspect.getfile(type(trial))).parent
+    sources = b"".join(path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py")))
+    tried = repr((trial, device.device_kind, jax.__version__)).encode()
+    return cache_folder() / f"gpu-{hashlib.sha256(tried + sources).hexdigest()[:16]}.json"
+
+
+def _until_failure(trials: Sequence[Trial]) -> list[Verdict]:
+    # The calling process holds most of the device's memory.
+    environment = os.environ | {
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+        "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
+    }
+    command, given = (
+        [sys.executable, "-P", "-c", f"import {__name__} as t; t.judge_given()"],
+        pickle.dumps(list(trials)),
+    )
+    try:
+        printed = subprocess.run(
+            command, input=given, env=environment, capture_output=True, timeout=_TRIAL_SECONDS
+        ).stdout
+    except subprocess.TimeoutExpired as error:
+        printed = error.stdout or b""
+    return [Verdict(**json.loads(line)) for line in printed.splitlines() if line.startswith(b'{"difference"')]
+
+
+@jax.jit
+def _largest_difference(expected: jax.Array, found: jax.Array) -> jax.Array:
+    expected, found = expected.astype(jnp.float32), found.astype(jnp.float32)
+    return jnp.nan_to_num(jnp.abs(found - expected), nan=1e9).max() / jnp.sqrt(jnp.square(expected).mean())
+
+
+def _seconds(version: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    # Several at once, so that the launches' delay does not count.
+    jax.block_until_ready([version() for _ in range(4)])
+    return (time.perf_counter() - started) / 4
+
+
+def judge_given() -> None:
+    """Takes pickled trials on standard input, and prints a line of JSON for each."""
+    for asked in pickle.load(sys.stdin.buffer):
+        try:
+            found = asked.judge()
+        except Exception as error:  # Whatever a device or a compiler objects to, XLA serves.
+            found = Verdict(error=f"{type(error).__name__}: {error}"[:300])
+        print(json.dumps(found._asdict()), flush=True)
+        if found.error:
+            break
