@@ -21,22 +21,35 @@ from gleason_jax.tables import read_table
 
 
 @pytest.fixture(scope="module")
-def benign(data):
-    table = read_table(data / "panda_mosaics" / "slides.csv", "slide")
-    return [row.path("slide") for row in table if (row["split"], row["isup_grade"]) == ("tune", "0")]
+def unseen(data):
+    """Each mosaic that the starter's network never saw, and whether it has tumor."""
+    table = read_table(data / "panda_unseen" / "slides.csv", "slide")
+    return {row.path("slide"): row["isup_grade"] != "0" for row in table}
 
 
-def test_the_biopsy_is_tumor_and_most_benign_slides_are_not(biopsy, benign, tmp_path):
-    assert not {fingerprint(path) for path in [biopsy, *benign]} & set(load_model().settings.trained_on)
-    tumor, *others = gleason_jax.grade([biopsy, *benign], tmp_path).slides
-    assert tumor.grade in ("GG2", "GG3", "GG4-5")
-    assert np.mean([result.grade == "non-tumor" for result in others]) > 0.8
+def test_the_starter_knows_what_shaped_it(data, biopsy, unseen):
+    settings = load_model().settings
+    tiles = [tile for name in ("zurich_*", "tolkach_*", "colon_*") for tile in data.glob(f"{name}/**/*.jpg")]
+    assert set(settings.trained_on) == set(map(fingerprint, [*data.glob("panda_mosaics/slides/*"), *tiles]))
+    assert set(settings.calibrated_on) == set(map(fingerprint, unseen))
+    assert not any(settings.has_seen(fingerprint(path)) for path in [biopsy, *data.glob("rings/*.jpg")])
+
+
+def test_the_starter_grades_the_biopsy_and_lets_no_tumor_pass_in_silence(biopsy, unseen, tmp_path):
+    """The second stage was fitted on the mosaics, so they guard against a regression and measure nothing."""
+    whole, *mosaics = gleason_jax.grade([biopsy, *unseen], tmp_path).slides
+    assert whole.grade in ("GG2", "GG3")
+    tumor, benign = ([one for one, has in zip(mosaics, unseen.values(), strict=True) if has == kind] for kind in (1, 0))
+    missed = [one for one in tumor if not one.grading.is_tumor]
+    assert len(missed) <= 1 and all("suspicious_cells" in one.flags for one in missed)
+    assert sum(one.grading.is_tumor for one in benign) <= 1
+    assert np.mean([bool(one.flags.keys() - {"little_tissue"}) for one in benign]) <= 0.25
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", *(["int16", "int8"] if jax.default_backend() == "cpu" else [])])
-def test_a_faster_precision_keeps_cell_classes_and_clear_grades(biopsy, benign, tmp_path, precision):
+def test_a_faster_precision_keeps_cell_classes_and_clear_grades(biopsy, unseen, tmp_path, precision):
     def classes_and_gradings(precision):
-        run = gleason_jax.grade([biopsy, *benign[:6]], tmp_path / precision, precision=precision)
+        run = gleason_jax.grade([biopsy, *list(unseen)[:6]], tmp_path / precision, precision=precision)
         cells = np.concatenate(
             [Heatmap.load(tmp_path / precision / one.heatmap).cell_probabilities for one in run.slides]
         )

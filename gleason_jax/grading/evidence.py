@@ -16,7 +16,7 @@ from gleason_jax.grading.svm import Svm
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
 from gleason_jax.vocabulary import GP4, GP5, NON_TUMOR
 
-# Plenty is this many cells that touch, or two cells and this share (of the tissue; for a pattern, of the tumor).
+# Plenty is this many cells that touch, or this share: of the tissue for tumor, and of the tumor for a pattern.
 PLENTY_CELLS = 8
 PLENTY_SHARE = 0.10
 
@@ -82,7 +82,7 @@ def touching_groups(positions: np.ndarray) -> np.ndarray:
 
 def _amounts(classes: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Of tumor, of GP4 or GP5, and of GP5."""
-    tumor_cells = np.count_nonzero(classes)
+    tumor_cells = int(np.count_nonzero(classes))
     tumor = _amount(positions[classes != NON_TUMOR], len(classes))
     # A few cells are a large share of a crumb of tissue.
     if tumor_cells < PLENTY_CELLS:
@@ -111,7 +111,8 @@ def _believed(svm: Svm, probabilities: np.ndarray, classes: np.ndarray) -> np.nd
     they cannot take a yes away.
     """
     tumor = classes[classes != NON_TUMOR]
-    high, gp5 = _RUNGS[([np.mean(tumor >= GP4), np.mean(tumor == GP5)] >= _RUNGS).all(1)].T
+    own_shares = np.array([np.mean(tumor >= GP4), np.mean(tumor == GP5)])
+    high, gp5 = _RUNGS[(own_shares >= _RUNGS).all(1)].T
     by_grade = svm.probabilities(features_at_shares(probabilities, classes, np.stack([high - gp5, gp5], axis=1)))
     non_tumor, gg1, gg2, gg3, gg4_5 = by_grade.T
     return np.any([non_tumor <= 0.5, gg2 + gg3 + gg4_5 >= gg1, gg4_5 >= gg1 + gg2 + gg3], axis=1)

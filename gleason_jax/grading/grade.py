@@ -16,6 +16,7 @@ from gleason_jax.vocabulary import GP3, GRADES, NON_TUMOR
 
 # Where the SVM favors another grade, the decided one leads it by this factor only, which reads as a close call.
 _LEAST_LEAD = 1.1
+_FIRST_PATTERN = 3
 _PLAINEST_SCORES = dict(zip(GRADES, (None, (3, 3), (3, 4), (4, 3), (4, 4)), strict=True))
 
 
@@ -124,7 +125,7 @@ def _open_grades(grading: Grading, evidence: Evidence, classes: np.ndarray) -> l
     """The grades that may have a probability: those next to the decided one which these cells' patterns can form."""
     index = GRADES.index(grading.grade)
     near = GRADES[index - 1 : index + 2] if grading.is_tumor else GRADES
-    patterns = (np.unique(classes[classes != NON_TUMOR]) - GP3 + 3).tolist()
+    patterns = (np.unique(classes[classes != NON_TUMOR]) + _FIRST_PATTERN - GP3).tolist()
     formed = {_grade_of((first, second)) for first, second in itertools.product(patterns, repeat=2)}
     doubted = [GRADES[0]] if evidence.certain == NON_TUMOR else []
     return [grading.grade, grading.rule_grade, *doubted, *formed.intersection(near)]
