@@ -131,7 +131,7 @@ def _depthwise_steps(generator: np.random.Generator) -> Iterator[_Comparison]:
     from gleason_kernels.cpu import depthwise
 
     @jax.jit
-    def both_ways(x: jax.Array, taps: jax.Array, cotangent: jax.Array) -> tuple[tuple[jax.Array, jax.Array], ...]:
+    def both_ways(x: jax.Array, taps: jax.Array, cotangent: jax.Array) -> tuple[tuple, tuple]:
         margin = (len(taps) // 2,) * 2
         padded = jnp.pad(x, ((0, 0), margin, margin, (0, 0)))
         expected, backward = jax.vjp(functools.partial(reference.depthwise, padded), taps)
