@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gleason_jax import UsageError
+from gleason_jax import UsageError, grade
 from gleason_jax.grading.familiarity import FAMILIAR_SHARE, MIN_CELLS, Familiarity, fit_familiarity
 from gleason_jax.inference.engine import Engine
 from gleason_jax.models.folder import load_model, save_model
@@ -77,3 +77,20 @@ def test_a_model_tells_the_tissue_it_was_given_from_other_tissue(tmp_path, monke
     assert same < 0.25 and 0.4 < half < 0.7 and other > 0.9
     assert unfamiliar_shares(plain, tmp_path / "12.tiff") == [None]
     assert familiar_tissue.with_familiarity(model, images[:2]).familiarity is None
+
+
+def flagged_slides(source, out):
+    """Whether each graded slide gets the starter's flag. The pixel size is for those that state none."""
+    graded = [result for result in grade([source], out, mpp=0.5).slides if result.status == "graded"]
+    return ["unfamiliar_tissue" in result.flags for result in graded]
+
+
+def test_the_starter_flags_skin_and_a_squamous_carcinoma(data, tmp_path):
+    flagged = flagged_slides(data / "scanners", tmp_path)
+    assert len(flagged) >= 4 and all(flagged)
+
+
+@pytest.mark.parametrize(("name", "slides"), [("panda_unseen", 31), ("rings", 18)])
+def test_the_starter_flags_at_most_a_tenth_of_prostate_slides(data, tmp_path, name, slides):
+    flagged = flagged_slides(data / name / "slides.csv", tmp_path)
+    assert len(flagged) == slides and sum(flagged) <= slides / 10
