@@ -99,6 +99,15 @@ def test_predict_joins_the_spellings_of_a_case(classifier, tmp_path):
     ]
 
 
+def test_predict_refuses_another_stain(classifier, tmp_path):
+    (tmp_path / "listed.png").write_bytes(picture())
+    (tmp_path / "brown.png").write_bytes(picture(light=np.array((200, 160, 120)), dark=np.array((110, 70, 40))))
+    (table := tmp_path / "t.csv").write_text("patch,stain\nlisted.png,p63\nbrown.png,")
+    assert run("predict", table, "--model", classifier, "--mpp", 1, "--out", tmp_path / "out").exit_code == 1
+    messages = [row["message"] for row in rows(tmp_path / "out", "patches")]
+    assert messages == ["The patch's stain is p63, not H&E.", "The patch is not stained with H&E."]
+
+
 def test_wrong_models_and_weights_are_named(classifier, slide, tmp_path):
     assert "is a patch classifier" in run("grade", slide, "--model", classifier, "--out", tmp_path / "out").output
     copy = shutil.copytree(classifier, tmp_path / "copy")

@@ -11,6 +11,7 @@ from tests.assistant.conftest import PASSWORD, new_case, picture
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
+PATIENCE_SECONDS = 60
 SECRET, DRAFT = "Ann's patient", "Ann's draft"
 EVERYTHING = """() => [document.documentElement.outerHTML, location.href,
   ...[...document.querySelectorAll("input, textarea")].map((field) => field.value)].join()"""
@@ -51,7 +52,9 @@ class Tab:
         self.page.route(url, lambda route: held.append((route, route.fetch())), times=1)
 
         def wait():
+            deadline = time.monotonic() + PATIENCE_SECONDS
             while not held:
+                assert time.monotonic() < deadline
                 self.page.wait_for_timeout(10)
 
         def release():
@@ -102,7 +105,7 @@ def open_tab(browser, address, ann):
     context, faults = browser.new_context(), []
     context.on("weberror", faults.append)
     context.clock.install()
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=1000 * PATIENCE_SECONDS)
     context.request.post(f"{address}/api/session", data={"name": "Ann", "password": PASSWORD})
 
     def open_one():

@@ -1,5 +1,5 @@
 // The form for a reader's conclusion. It says "Saved" only while it holds exactly what the server has.
-import { choices } from "./elements.js";
+import { choices, showProblem } from "./elements.js";
 
 const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
@@ -29,6 +29,7 @@ export class Conclusion {
       this.#showState();
     };
     this.#byId("take-saved").onclick = () => {
+      showProblem("");
       this.#fill(this.#case.feedback);
       this.#showState();
     };
