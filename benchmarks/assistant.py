@@ -32,8 +32,8 @@ from gleason_jax.assistant.database import Database
 from gleason_jax.inference.folded_densenet import FoldedDenseNet, fold_densenet
 from gleason_jax.models.classifier import Classifier, ClassifierSettings
 from gleason_jax.models.folder import save_classifier
-from gleason_jax.networks.dense_structure import IMAGENET_DENSENET121, dense_features
-from gleason_jax.networks.densenet import imagenet_densenet
+from gleason_jax.networks.densenet.module import imagenet_densenet
+from gleason_jax.networks.densenet.structure import IMAGENET_DENSENET121, dense_features
 from gleason_jax.networks.imagenet import MEAN, STD
 from gleason_jax.networks.weights import Weights
 from gleason_jax.slides.formats import open_slide

@@ -3,8 +3,8 @@
 import shutil
 from pathlib import Path
 
+from gleason_jax.common.threads import map_ahead, usable_cores
 from gleason_jax.slides.synthetic import STANDARD_AREA_MM2, write_synthetic_biopsy
-from gleason_jax.threads import map_ahead, usable_cores
 
 DISTINCT_SLIDES = 8
 

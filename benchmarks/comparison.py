@@ -8,16 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.peers import Peer, candidate_peers, read_windows
+from gleason_jax.common.threads import usable_cores
+from gleason_jax.common.vocabulary import WINDOW_CELLS
 from gleason_jax.grading.grade import grade_cells
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import neighbor_table
 from gleason_jax.models.model import Model
-from gleason_jax.runs.inputs import SlideRequest
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import read_squares
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.tissue import find_tissue
-from gleason_jax.threads import usable_cores
-from gleason_jax.vocabulary import WINDOW_CELLS
 from gleason_kernels.reference import with_border
 
 # On the same pixels only rounding differs.

@@ -24,17 +24,17 @@ from benchmarks.machine import show
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone, medians_in_turns
 from gleason_jax.inference.backends import Backend
-from gleason_jax.inference.backends.gpu import module_trials
+from gleason_jax.inference.backends.gpu.backend import module_trials
 from gleason_jax.inference.backends.xla import XlaBackend
 from gleason_jax.inference.devices import COMPILER_OPTIONS
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import neighbor_table
 from gleason_jax.models.folder import load_model
 from gleason_jax.models.model import Model
-from gleason_jax.networks.architecture import Architecture
-from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.networks.xception.architecture import Architecture
 from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
 from gleason_jax.slides.tissue import find_tissue
 from gleason_kernels.gpu.trials import cached_verdicts, is_hopper

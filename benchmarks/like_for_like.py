@@ -22,16 +22,16 @@ from benchmarks.machine import show
 from benchmarks.onnx_export import dense_graph, window_graph
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone, medians_in_turns
+from gleason_jax.common.threads import usable_cores
 from gleason_jax.inference.engine import Engine
 from gleason_jax.models.folder import load_model
 from gleason_jax.models.model import Model
-from gleason_jax.networks.architecture import Architecture
-from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.networks.xception.architecture import Architecture
 from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.synthetic import STANDARD_AREA_MM2, write_synthetic_biopsy
 from gleason_jax.slides.tissue import find_tissue
-from gleason_jax.threads import usable_cores
 
 _TILE_CELLS, _TILES, _SOLID_CELLS, _WSINFER_CELLS = 8, 3, 14, 33
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 import psutil
 
-from gleason_jax.threads import usable_cores
+from gleason_jax.common.threads import usable_cores
 
 _PACKAGES = ("jax", "flax", "onnxruntime", "openvino", "openslide-bin", "numba", "torch", "wsinfer")
 

@@ -3,11 +3,12 @@
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
+from gleason_jax.common.vocabulary import WINDOW_CELLS
 from gleason_jax.models.model import ModelSettings
-from gleason_jax.networks.architecture import STRIDE, Layer
-from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward, padding
-from gleason_jax.networks.weights import Weights, fold_batch_norm
-from gleason_jax.vocabulary import WINDOW_CELLS
+from gleason_jax.networks.weights import Weights
+from gleason_jax.networks.xception.architecture import STRIDE, Layer
+from gleason_jax.networks.xception.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward, padding
+from gleason_jax.networks.xception.weights import fold_batch_norm
 
 
 def window_graph(settings: ModelSettings, weights: Weights, batch: int) -> bytes:

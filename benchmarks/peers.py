@@ -14,10 +14,10 @@ import openslide
 from scipy.special import softmax
 
 from benchmarks.onnx_export import window_graph
+from gleason_jax.common.threads import map_ahead, usable_cores
+from gleason_jax.common.vocabulary import CELL_UM, WINDOW_CELLS
 from gleason_jax.models.model import Model
-from gleason_jax.networks.architecture import STRIDE
-from gleason_jax.threads import map_ahead, usable_cores
-from gleason_jax.vocabulary import CELL_UM, WINDOW_CELLS
+from gleason_jax.networks.xception.architecture import STRIDE
 
 # uint8 windows `[batch, s, s, 3]` to logits `[batch, classes]`.
 Network = Callable[[np.ndarray], np.ndarray]

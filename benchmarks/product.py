@@ -30,20 +30,20 @@ from benchmarks.biopsies import generate_biopsies
 from benchmarks.machine import show
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone, medians_in_turns
+from gleason_jax.common.threads import map_ahead, usable_cores
+from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.inference.engine import Engine
-from gleason_jax.jobs.grading import Job, run_job
-from gleason_jax.jobs.worker import Worker
 from gleason_jax.models.folder import load_model
-from gleason_jax.networks.architecture import Architecture
-from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.networks.xception.architecture import Architecture
+from gleason_jax.pipeline.job import Job, run_job
+from gleason_jax.pipeline.worker import Worker
 from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.synthetic import STANDARD_AREA_MM2, write_synthetic_biopsy, write_synthetic_slide
 from gleason_jax.slides.tissue import find_tissue
-from gleason_jax.threads import map_ahead, usable_cores
-from gleason_jax.vocabulary import CELL_UM
 
 app = typer.Typer(add_completion=False, help=__doc__)
 Repeats = Annotated[int, typer.Option(min=1, help="Timed runs; the median counts.")]

@@ -6,18 +6,18 @@ import jax
 import numpy as np
 from flax import nnx
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.grading.features import FEATURE_COUNT
 from gleason_jax.grading.svm import fit_svm
 from gleason_jax.models.folder import save_model
 from gleason_jax.models.model import Model, ModelSettings
-from gleason_jax.networks.architecture import Architecture
-from gleason_jax.networks.xception import Xception
-from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.networks.xception.architecture import Architecture
+from gleason_jax.networks.xception.module import Xception
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import read_squares
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.tissue import find_tissue
-from gleason_jax.vocabulary import GRADES
 
 
 def random_model(architecture: Architecture, mpp: float, pixels: np.ndarray, members: int = 1) -> Model:

@@ -14,13 +14,13 @@ import typer
 import gleason_jax
 from benchmarks.machine import show
 from gleason_jax.grading.thresholds import Thresholds
-from gleason_jax.jobs.regrading import regraded
 from gleason_jax.models.folder import load_model
+from gleason_jax.pipeline.regrading import regraded
 from gleason_jax.reports.cohort import write_report
-from gleason_jax.runs.inputs import SlideRequest
-from gleason_jax.runs.planning import Planner
-from gleason_jax.runs.plans import Plan, Shard
-from gleason_jax.runs.store import ResultStore
+from gleason_jax.results.planning import Planner
+from gleason_jax.results.plans import Plan, Shard
+from gleason_jax.results.store import ResultStore
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
 
 

@@ -21,9 +21,9 @@ from rich.table import Table
 
 from benchmarks.slide_copies import standard_changes, write_copy
 from gleason_jax.api import Grader
-from gleason_jax.errors import SlideError, UsageError
-from gleason_jax.files import write_json
-from gleason_jax.runs.results import SlideResult
+from gleason_jax.common.errors import SlideError, UsageError
+from gleason_jax.common.files import write_json
+from gleason_jax.grading.result import SlideResult
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import check_resolution
 from gleason_jax.slides.tissue import find_tissue

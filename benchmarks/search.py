@@ -21,12 +21,12 @@ from flax import nnx
 
 from benchmarks.machine import show
 from benchmarks.timing import compilations_of, medians_in_turns
+from gleason_jax.common.memory import keep_freed_memory
 from gleason_jax.inference.devices import COMPILER_OPTIONS, enable_compilation_cache
-from gleason_jax.memory import keep_freed_memory
-from gleason_jax.networks.architecture import Architecture
-from gleason_jax.networks.size import receptive_field_px
-from gleason_jax.networks.supernet import Supernet, as_table
-from gleason_jax.networks.xception import Xception
+from gleason_jax.networks.xception.architecture import Architecture
+from gleason_jax.networks.xception.module import Xception
+from gleason_jax.networks.xception.size import receptive_field_px
+from gleason_jax.networks.xception.supernet import Supernet, as_table
 from gleason_jax.search import run
 from gleason_jax.search.data import generated_data
 from gleason_jax.search.settings import NO_AUGMENTATION, PRESETS, TINY, SearchSettings

@@ -12,11 +12,11 @@ import tifffile
 from PIL import Image, ImageFilter
 from scipy import ndimage
 
+from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.slide import Slide
 from gleason_jax.slides.tiles import GLASS
 from gleason_jax.slides.tissue import Tissue
-from gleason_jax.vocabulary import CELL_UM
 
 Color = tuple[int, int, int]
 
@@ -168,7 +168,7 @@ class _Copy:
             return np.where(away > _SCANNED, np.uint8(GLASS), pixels)
         streaks = np.random.default_rng(0).uniform(0.3, 1, _STREAKS)
         depth = np.interp(away, np.linspace(*_STROKE, _STREAKS), streaks, left=0, right=0).astype(np.float32)
-        return (pixels * np.exp(depth * np.log(np.float32(self._change.ink) / GLASS))).astype(np.uint8)
+        return (pixels * np.exp(depth * np.log(np.array(self._change.ink, np.float32) / GLASS))).astype(np.uint8)
 
 
 def _also_reduced_into(reduced: np.ndarray, tiles: Iterator[np.ndarray]) -> Iterator[np.ndarray]:

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from gleason_jax.networks.architecture import Architecture, Layer
-from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward
 from gleason_jax.networks.network import Network
-from gleason_jax.networks.weights import NORM_EPSILON, Weights
+from gleason_jax.networks.weights import Weights
+from gleason_jax.networks.xception.architecture import Architecture, Layer
+from gleason_jax.networks.xception.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward
+from gleason_jax.networks.xception.weights import NORM_EPSILON
 
 
 class StockXception(Network, LayerSteps[jax.Array]):

@@ -22,15 +22,15 @@ from benchmarks.machine import describe_machine, peak_memory_gb
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone
 from gleason_jax.cli import console
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import Precision
 from gleason_jax.inference.engine import Engine
-from gleason_jax.jobs.grading import Job, run_job
-from gleason_jax.jobs.worker import Worker
 from gleason_jax.models.folder import load_model
-from gleason_jax.networks.architecture import Architecture
-from gleason_jax.runs.inputs import SlideRequest, collect_requests
+from gleason_jax.networks.xception.architecture import Architecture
+from gleason_jax.pipeline.job import Job, run_job
+from gleason_jax.pipeline.worker import Worker
+from gleason_jax.slides.requests import SlideRequest, collect_requests
 from gleason_jax.slides.synthetic import STANDARD_AREA_MM2
-from gleason_jax.vocabulary import Precision
 
 _QUICK_AREA_MM2 = 3.0
 

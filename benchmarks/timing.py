@@ -10,7 +10,7 @@ from typing import Any
 
 import jax.monitoring
 
-from gleason_jax.errors import SlideError, UsageError
+from gleason_jax.common.errors import SlideError, UsageError
 
 
 @contextmanager

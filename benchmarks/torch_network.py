@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from gleason_jax.networks.architecture import Architecture, Layer
-from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward, padding
-from gleason_jax.networks.weights import NORM_EPSILON, Weights
+from gleason_jax.networks.weights import Weights
+from gleason_jax.networks.xception.architecture import Architecture, Layer
+from gleason_jax.networks.xception.forward import INPUT_SCALE, POOL_PADDING, WHITE, LayerSteps, forward, padding
+from gleason_jax.networks.xception.weights import NORM_EPSILON
 
 
 class TorchXception(LayerSteps[torch.Tensor]):

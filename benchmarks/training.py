@@ -22,10 +22,11 @@ from flax import nnx
 from benchmarks.machine import describe_machine
 from benchmarks.stock_networks import StockXception
 from benchmarks.timing import medians_in_turns
-from gleason_jax.memory import keep_freed_memory
-from gleason_jax.networks.architecture import STRIDE
+from gleason_jax.common.memory import keep_freed_memory
+from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.networks.network import Network
-from gleason_jax.networks.xception import Xception
+from gleason_jax.networks.xception.architecture import STRIDE
+from gleason_jax.networks.xception.module import Xception
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
 from gleason_jax.training.data.cell_store import CellStore
 from gleason_jax.training.data.source import DataOptions, Source
@@ -35,7 +36,6 @@ from gleason_jax.training.presets import load_recipe
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.system import compute_type
 from gleason_jax.training.workspace import Workspace
-from gleason_jax.vocabulary import CELL_UM
 
 _OURS, _STOCK, _TORCH = "gleason-jax", "stock nnx.Conv", "PyTorch on CPU"
 

@@ -22,7 +22,7 @@ import psutil
 import typer
 
 from benchmarks.machine import show
-from gleason_jax.runs import journal
+from gleason_jax.results import journal
 from gleason_jax.slides.synthetic import write_synthetic_biopsy, write_synthetic_slide
 
 app = typer.Typer(add_completion=False, help=__doc__)

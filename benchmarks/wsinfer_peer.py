@@ -15,10 +15,10 @@ from wsinfer.patchlib import save_hdf5
 from wsinfer_zoo.client import ModelConfiguration, TransformConfigurationItem
 
 from benchmarks.torch_network import TorchXception
+from gleason_jax.common.threads import usable_cores
+from gleason_jax.common.vocabulary import CELL_UM, CLASSES, WINDOW_CELLS
 from gleason_jax.models.model import Model
-from gleason_jax.networks.architecture import STRIDE
-from gleason_jax.threads import usable_cores
-from gleason_jax.vocabulary import CELL_UM, CLASSES, WINDOW_CELLS
+from gleason_jax.networks.xception.architecture import STRIDE
 
 
 def run_wsinfer(model: Model, slide: Path, slide_mpp: float, cells: np.ndarray) -> tuple[np.ndarray, float]:

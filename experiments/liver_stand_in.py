@@ -15,7 +15,7 @@ import typer
 
 from experiments import mosaics
 from gleason_jax.cli import console
-from gleason_jax.memory import keep_freed_memory
+from gleason_jax.common.memory import keep_freed_memory
 from gleason_jax.training.classifier.selection import TEST, select
 from gleason_jax.training.classifier.settings import PRESETS
 from gleason_jax.training.workspace import Workspace

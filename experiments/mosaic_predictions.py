@@ -9,6 +9,7 @@ import numpy as np
 from flax import nnx
 from scipy.special import softmax
 
+from gleason_jax.common.vocabulary import CELL_UM, CLASSES, GRADES, NON_TUMOR
 from gleason_jax.grading.grade import grade_cells
 from gleason_jax.grading.isup import grade_index
 from gleason_jax.grading.thresholds import cell_classes
@@ -21,7 +22,6 @@ from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.held_out import classify, hold_out, scoring_engine
-from gleason_jax.vocabulary import CELL_UM, CLASSES, GRADES, NON_TUMOR
 
 PREDICTIONS_FILE = "held_out.npz"
 

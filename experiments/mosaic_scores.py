@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gleason_jax.metrics import Estimate, auc, bootstrap, quadratic_kappa, share
+from gleason_jax.common.vocabulary import CLASSES, GP3, GP4, NON_TUMOR
+from gleason_jax.grading.metrics import Estimate, auc, bootstrap, quadratic_kappa, share
 from gleason_jax.slides.labels import Label
-from gleason_jax.vocabulary import CLASSES, GP3, GP4, NON_TUMOR
 
 
 def summarize(files: Sequence[Path]) -> dict[str, Any]:

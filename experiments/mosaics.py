@@ -19,8 +19,8 @@ import typer
 from experiments import mosaic_scores
 from experiments.mosaic_predictions import PREDICTIONS_FILE, Predictions
 from gleason_jax.cli import console
-from gleason_jax.errors import UsageError
-from gleason_jax.memory import keep_freed_memory
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.memory import keep_freed_memory
 from gleason_jax.models.model import Model
 from gleason_jax.training.data.cases import assign_folds
 from gleason_jax.training.data.cell_store import CellStore, StoredImage

@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 
 from gleason_jax.cli import console
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.training.data.public_sets import is_panda
 from gleason_jax.training.presets import MODERN
 from gleason_jax.training.system import train

@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from gleason_jax.cli import console
-from gleason_jax.networks.architecture import SKIP
+from gleason_jax.networks.xception.architecture import SKIP
 from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.presets import PAPER
 from gleason_jax.training.recipe import read_settings

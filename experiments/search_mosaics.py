@@ -16,10 +16,10 @@ import typer
 from experiments import mosaic_scores, mosaics
 from experiments.mosaic_predictions import PREDICTIONS_FILE, Predictions
 from gleason_jax.cli import console
-from gleason_jax.files import write_json
-from gleason_jax.memory import keep_freed_memory
+from gleason_jax.common.files import write_json
+from gleason_jax.common.memory import keep_freed_memory
 from gleason_jax.models.model import Model
-from gleason_jax.networks.architecture import Architecture
+from gleason_jax.networks.xception.architecture import Architecture
 from gleason_jax.search.data import split_images
 from gleason_jax.search.outputs import write_outputs
 from gleason_jax.search.run import find_architecture

@@ -18,19 +18,21 @@ import typer
 
 from gleason_jax import __version__
 from gleason_jax.cli import console
-from gleason_jax.errors import UsageError
-from gleason_jax.files import write_json
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.files import write_json
+from gleason_jax.common.vocabulary import GRADES, NON_TUMOR
+from gleason_jax.grading.fitting import split_by_case
+from gleason_jax.grading.flags import quality_flags
 from gleason_jax.grading.grade import Grading, grade_heatmap
 from gleason_jax.grading.isup import grade_index
+from gleason_jax.grading.metrics import auc
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.inference.engine import Engine
-from gleason_jax.metrics import auc
 from gleason_jax.models.folder import STARTER, load_model, save_model
 from gleason_jax.models.model import Model
-from gleason_jax.runs.flags import quality_flags
-from gleason_jax.runs.inputs import SlideRequest
-from gleason_jax.runs.pipeline import MappedSlide, map_slides
+from gleason_jax.pipeline.heatmaps import MappedSlide, map_slides
 from gleason_jax.slides.labels import Label
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.training.data.cases import case_numbers
 from gleason_jax.training.data.cell_store import CellStore, StoredImage
 from gleason_jax.training.data.discovery import find_sources
@@ -38,8 +40,6 @@ from gleason_jax.training.data.source import TRAIN, DataOptions
 from gleason_jax.training.familiar_tissue import with_familiarity
 from gleason_jax.training.finishing import DEFAULT_COMPOSITES, with_second_stage, with_stain_range
 from gleason_jax.training.held_out import HeldOut, compare_contexts, hold_out, sample_windows
-from gleason_jax.training.second_stage import split_by_case
-from gleason_jax.vocabulary import GRADES, NON_TUMOR
 
 _TRAINING_PATCHES = ("zurich_patches", "tolkach_patches", "tolkach_tiles", "colon_tiles")
 _BIOPSY = "biopsy/006f6aa35a78965c92fffd1fbd53a058.tiff"
@@ -141,7 +141,9 @@ def _outcome(model: Model, slide: MappedSlide) -> _Outcome:
     if not slide.heatmap:
         raise UsageError(f"{slide.request.path} was not graded: {slide.message}")
     grading = grade_heatmap(slide.heatmap, model.settings.thresholds, model.svm)
-    return grading, quality_flags(grading, slide.heatmap, slide.quality, model.settings)
+    return grading, quality_flags(
+        grading, slide.heatmap, slide.quality, model.settings.thresholds, model.second_stage.usual_stain
+    )
 
 
 def _slide_figures(held_out: Sequence[HeldOut], outcomes: Sequence[_Outcome]) -> dict[str, Any]:

@@ -3,7 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.3.0"
+from gleason_jax.common.installation import VERSION
+
+__version__ = VERSION
 
 # Loaded on first use, so that importing the package, and `--help`, do not import JAX.
 _EXPORTS = {
@@ -14,9 +16,9 @@ _EXPORTS = {
     "Grader": "api",
     "Grading": "grading.grade",
     "Piece": "grading.pieces",
-    "Run": "runs.results",
-    "SlideResult": "runs.results",
-    "UsageError": "errors",
+    "Run": "results.run",
+    "SlideResult": "grading.result",
+    "UsageError": "common.errors",
     "drop": "api",
     "grade": "api",
     "merge": "api",
@@ -45,11 +47,12 @@ if TYPE_CHECKING:
     from gleason_jax.api import Grader, drop, grade, merge, regrade
     from gleason_jax.assistant.case_call import CasePrediction, predict_case
     from gleason_jax.assistant.explaining import Explainer, Explanation
-    from gleason_jax.errors import UsageError
+    from gleason_jax.common.errors import UsageError
     from gleason_jax.grading.cores import Core
     from gleason_jax.grading.grade import Grading
     from gleason_jax.grading.pieces import Piece
-    from gleason_jax.runs.results import Run, SlideResult
+    from gleason_jax.grading.result import SlideResult
+    from gleason_jax.results.run import Run
 
 
 def __getattr__(name: str) -> object:

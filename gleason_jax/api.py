@@ -6,21 +6,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from gleason_jax.errors import UsageError
-from gleason_jax.jobs.dropping import drop_rows
-from gleason_jax.jobs.regrading import regrade_folder
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import Context, Precision
+from gleason_jax.grading.result import SlideResult
 from gleason_jax.models.folder import STARTER, load_model
 from gleason_jax.models.model import Model
-from gleason_jax.runs.inputs import collect_requests
-from gleason_jax.runs.plans import Shard
-from gleason_jax.runs.readers import DEFAULT_TIMEOUT, start_reader
-from gleason_jax.runs.results import Run, SlideResult
-from gleason_jax.runs.store import ResultStore
-from gleason_jax.vocabulary import Context, Precision
+from gleason_jax.pipeline.regrading import regrade_folder
+from gleason_jax.results.dropping import drop_rows
+from gleason_jax.results.plans import Shard
+from gleason_jax.results.run import Run
+from gleason_jax.results.store import ResultStore
+from gleason_jax.slides.readers import DEFAULT_TIMEOUT, start_reader
+from gleason_jax.slides.requests import collect_requests
 
 if TYPE_CHECKING:
     from gleason_jax.inference.engine import Engine
-    from gleason_jax.jobs.grading import OnProgress
+    from gleason_jax.pipeline.job import OnProgress
 
 AnyPath = str | os.PathLike[str]
 
@@ -70,13 +71,13 @@ class Grader:
             **{"precision": self._precision, "resume": resume, "shard": shard, "ray": ray, "timeout": timeout},
         }
         engine = None if ray else self.engine
-        from gleason_jax.jobs.grading import Job, run_job
-        from gleason_jax.jobs.worker import Worker
+        from gleason_jax.pipeline.job import Job, run_job
+        from gleason_jax.pipeline.worker import Worker
 
         job = Job(self.model, requests, Path(out), part, resume, arguments)
         if engine:
             return run_job(job, Worker(engine, timeout), on_progress)
-        from gleason_jax.jobs import cluster
+        from gleason_jax.pipeline import cluster
 
         with cluster.connect(str(ray)):
             return run_job(job, cluster.Cluster(self.model, self._context, self._precision, timeout), on_progress)

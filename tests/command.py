@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from gleason_jax.cli.main import app
 from gleason_jax.grading.heatmap import Heatmap
-from gleason_jax.runs import journal
+from gleason_jax.results import journal
 
 
 def run(*arguments):

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.reports.exports import class_regions, write_geojson
 from gleason_jax.slides.annotations import read_regions

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gleason_jax.models.folder import load_model
-from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.slides.requests import SlideRequest
 
 for package in ("onnxruntime", "openslide"):
     pytest.importorskip(package)

@@ -10,16 +10,15 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gleason_jax.common.vocabulary import GRADES
+from gleason_jax.grading.case_result import gather_cases
 from gleason_jax.grading.isup import grade_group
+from gleason_jax.grading.result import SlideResult
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.models.folder import load_model
-from gleason_jax.reports.slide_outputs import graded_result
-from gleason_jax.runs.case_results import gather_cases
-from gleason_jax.runs.results import SlideResult
-from gleason_jax.runs.summary_tables import write_tables
+from gleason_jax.results.tables import write_tables
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.tissue import find_tissue
-from gleason_jax.vocabulary import GRADES
 from tests.heatmaps import heatmap_of, random_heatmap, random_svm
 
 STARTER = load_model()
@@ -51,7 +50,7 @@ def heatmap(*cores):
 def slide(drawn, stated=None, model=BY_RULE, name="s.svs", case="c", **columns):
     area = drawn.mask.sum() * CELL_MM**2
     result = SlideResult(name, "graded", "", "tissue", tissue_mm2=area, case=case, other_columns=columns)
-    return graded_result(model, replace(result, stated_cores=stated), drawn)
+    return model.second_stage.graded(replace(result, stated_cores=stated), drawn)
 
 
 def layout(result):

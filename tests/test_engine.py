@@ -16,9 +16,9 @@ from gleason_jax.inference.backends.xla import XlaBackend
 from gleason_jax.inference.devices import Limits, device_limits
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import plan_chunks
-from gleason_jax.networks.architecture import SKIP, Architecture
-from gleason_jax.networks.forward import forward
-from gleason_jax.networks.xception import WholeImageOperations, Xception
+from gleason_jax.networks.xception.architecture import SKIP, Architecture
+from gleason_jax.networks.xception.forward import forward
+from gleason_jax.networks.xception.module import WholeImageOperations, Xception
 from tests import drawing
 
 GROUPED = Limits(10**9, 1024, 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4)

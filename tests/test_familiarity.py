@@ -9,8 +9,8 @@ from gleason_jax import UsageError, grade
 from gleason_jax.grading.familiarity import FAMILIAR_SHARE, MIN_CELLS, Familiarity, fit_familiarity
 from gleason_jax.inference.engine import Engine
 from gleason_jax.models.folder import load_model, save_model
-from gleason_jax.runs.inputs import SlideRequest
-from gleason_jax.runs.pipeline import map_slides
+from gleason_jax.pipeline.heatmaps import map_slides
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.training import familiar_tissue
 from gleason_jax.training.data.cell_store import CellStore
 from gleason_jax.training.data.source import DataOptions, Source

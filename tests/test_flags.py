@@ -3,13 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gleason_jax.common.vocabulary import GP3, GP4
+from gleason_jax.grading.flags import UsualStain, quality_flags
 from gleason_jax.grading.grade import grade_heatmap
+from gleason_jax.grading.result import Quality
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.models.folder import load_model
-from gleason_jax.runs.flags import quality_flags
-from gleason_jax.runs.results import Quality
-from gleason_jax.stain import TYPICAL_HE
-from gleason_jax.vocabulary import GP3, GP4
+from gleason_jax.slides.stain import TYPICAL_HE
 from tests.heatmaps import SURE, core, heatmap_of, svm_for
 
 SETTINGS = load_model().with_settings(provenance={}, thresholds=Thresholds()).settings
@@ -18,7 +18,8 @@ TUMOR = core((GP3, slice(6), slice(40)))
 
 
 def flags(heatmap, quality=SOUND, svm=None, settings=SETTINGS):
-    return quality_flags(grade_heatmap(heatmap, settings.thresholds, svm), heatmap, quality, settings)
+    stain = UsualStain(settings.provenance.get("stain_range"), settings.stain_target)
+    return quality_flags(grade_heatmap(heatmap, settings.thresholds, svm), heatmap, quality, settings.thresholds, stain)
 
 
 def test_a_sound_slide_has_no_flag():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFilter
 
-from gleason_jax import stain
+from gleason_jax.slides import stain
 from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_picture, open_slide
 from gleason_jax.slides.patches import read_patch

@@ -11,12 +11,13 @@ import numpy as np
 import pytest
 from jax.experimental.pallas import mosaic_gpu
 
-from gleason_jax.inference.backends import gpu, gpu_trial
-from gleason_jax.inference.backends.gpu import GpuBackend, module_trials, with_kernels
+from gleason_jax.inference.backends.gpu import backend as gpu
+from gleason_jax.inference.backends.gpu import trial as gpu_trial
+from gleason_jax.inference.backends.gpu.backend import GpuBackend, module_trials, with_kernels
 from gleason_jax.inference.backends.xla import XlaBackend
 from gleason_jax.inference.plan import neighbor_table
-from gleason_jax.networks.architecture import SKIP, Architecture
-from gleason_jax.networks.weights import weight_shapes
+from gleason_jax.networks.xception.architecture import SKIP, Architecture
+from gleason_jax.networks.xception.weights import weight_shapes
 from gleason_kernels import reference
 from gleason_kernels.gpu import padded_depthwise, trials
 from gleason_kernels.gpu.depthwise import bordered_depthwise

@@ -9,10 +9,10 @@ import pytest
 from PIL import Image
 
 import gleason_jax
+from gleason_jax.common.threads import map_ahead
+from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import plan_chunks
-from gleason_jax.threads import map_ahead
-from gleason_jax.vocabulary import GRADES
 from tests import drawing
 from tests.command import rows, run
 

@@ -6,13 +6,13 @@ from sklearn import metrics as sklearn_metrics
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.svm import SVC
 
-from gleason_jax import metrics
+from gleason_jax.common.vocabulary import CLASSES
+from gleason_jax.grading import metrics
 from gleason_jax.grading.features import slide_features
 from gleason_jax.grading.grade import grade_cells
 from gleason_jax.grading.isup import gleason_score, grade_group
 from gleason_jax.grading.svm import fit_svm
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
-from gleason_jax.vocabulary import CLASSES
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-from gleason_jax import json_lines
+from gleason_jax.common import json_lines
 
 
 def test_a_file_cut_at_any_byte_keeps_its_whole_lines_and_takes_new_ones(tmp_path):

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gleason_kernels
-from gleason_jax.networks.architecture import ARCHITECTURE_COUNT, SKIP, Architecture
 from gleason_jax.networks.batch_norm import BatchNorm
-from gleason_jax.networks.forward import Reach, ReachOperations, forward
-from gleason_jax.networks.weights import weight_shapes
-from gleason_jax.networks.xception import Xception
+from gleason_jax.networks.xception.architecture import ARCHITECTURE_COUNT, SKIP, Architecture
+from gleason_jax.networks.xception.forward import Reach, ReachOperations, forward
+from gleason_jax.networks.xception.module import Xception
+from gleason_jax.networks.xception.weights import weight_shapes
 from gleason_kernels import reference
 from tests import drawing
 

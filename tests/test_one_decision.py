@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
+from gleason_jax.common.vocabulary import GP3, GP4, GP5, GRADES
 from gleason_jax.grading.evidence import suspicious_cells
 from gleason_jax.grading.grade import Grading, combine_gradings, grade_cells, grade_heatmap, highest_grading
 from gleason_jax.grading.isup import gleason_score, grade_group
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
 from gleason_jax.models.folder import load_model
-from gleason_jax.vocabulary import GP3, GP4, GP5, GRADES
 from tests.heatmaps import GLASS, core, heatmap_of, random_cells, random_heatmap, random_svm, svm_for
 
 PAPER = Thresholds()

@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 import gleason_jax
-from gleason_jax.files import fingerprint
+from gleason_jax.common.files import fingerprint
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.isup import gleason_score, grade_group
 from gleason_jax.grading.thresholds import cell_classes

@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from gleason_jax.errors import DamagedSlideError, SlideError
-from gleason_jax.runs.inputs import collect_requests
+from gleason_jax.common.errors import DamagedSlideError, SlideError
 from gleason_jax.slides import reading
 from gleason_jax.slides.folders import slides_in
 from gleason_jax.slides.formats import open_file, open_slide
 from gleason_jax.slides.reading import read_squares
+from gleason_jax.slides.requests import collect_requests
 from gleason_jax.slides.tissue import find_tissue
 from tests import drawing
 

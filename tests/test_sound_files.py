@@ -8,7 +8,7 @@ import tifffile
 from PIL import Image
 from pydicom import uid
 
-from gleason_jax.errors import DamagedSlideError, SlideError
+from gleason_jax.common.errors import DamagedSlideError, SlideError
 from gleason_jax.slides import tiles
 from gleason_jax.slides.folders import slides_in
 from gleason_jax.slides.formats import open_slide

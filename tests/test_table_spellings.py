@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.tables import StatedGrade, column_name, columns, is_he, parse_grade, read_table, stated_grade
 from gleason_jax.tables.grades import GRADE_GROUPS
 from gleason_jax.training.data.source_tables import table_sources

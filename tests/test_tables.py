@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gleason_jax.errors import UsageError
-from gleason_jax.runs.inputs import collect_requests
+from gleason_jax.common.errors import UsageError
+from gleason_jax.slides.requests import collect_requests
 from gleason_jax.tables import read_table, write_table
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from gleason_jax import stain
-from gleason_jax.errors import SlideError
+from gleason_jax.common.errors import SlideError
+from gleason_jax.slides import stain
 from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.synthetic import write_synthetic_biopsy

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gleason_jax.errors import DamagedSlideError, SlideError, UnsupportedSlideError
+from gleason_jax.common.errors import DamagedSlideError, SlideError, UnsupportedSlideError
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import check_resolution, read_squares
 from gleason_jax.slides.tissue import find_tissue

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import argon2
 
 from gleason_jax.assistant.database import Database
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.tables import name_key
 
 SESSION_SECONDS = 8 * 3600

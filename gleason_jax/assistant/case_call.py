@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import CLASSES, GP3
 from gleason_jax.grading import isup
-from gleason_jax.vocabulary import CLASSES, GP3
 
 Probabilities = Mapping[str, float]
 

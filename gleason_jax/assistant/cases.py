@@ -10,7 +10,7 @@ from gleason_jax.assistant.accounts import User
 from gleason_jax.assistant.case_call import predict_case
 from gleason_jax.assistant.database import Database, patch_probabilities
 from gleason_jax.assistant.explaining import Explanation
-from gleason_jax.networks.architecture import STRIDE
+from gleason_jax.networks.xception.architecture import STRIDE
 from gleason_jax.tables import name_key
 
 MAX_PATCHES_A_CASE = 100

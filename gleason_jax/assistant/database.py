@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from gleason_jax.assistant.case_call import mean_prediction
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 
 FORMAT_VERSION = 2
 

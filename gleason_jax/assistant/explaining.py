@@ -12,12 +12,12 @@ from scipy.special import softmax
 
 from gleason_jax.assistant.case_call import likeliest
 from gleason_jax.assistant.without_glass import square_without_glass, tissue_pixels
-from gleason_jax.errors import SlideError, UsageError
+from gleason_jax.common.errors import SlideError, UsageError
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.folded_densenet import FoldedDenseNet
 from gleason_jax.models.classifier import MAX_PATCH_PX, Classifier
 from gleason_jax.models.folder import STARTER, load_any_model
-from gleason_jax.networks.architecture import STRIDE
+from gleason_jax.networks.xception.architecture import STRIDE
 from gleason_jax.slides.formats import open_picture, open_slide
 from gleason_jax.slides.patches import read_patch
 from gleason_jax.slides.pixel_size import check_fallback

@@ -9,14 +9,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from gleason_jax.assistant.case_call import predict_case
 from gleason_jax.assistant.explaining import Explainer, Explanation
-from gleason_jax.errors import SlideError, UsageError
-from gleason_jax.files import replacing
-from gleason_jax.networks.architecture import STRIDE
-from gleason_jax.runs.inputs import SlideRequest
-from gleason_jax.runs.plans import slide_key
+from gleason_jax.common.errors import SlideError, UsageError
+from gleason_jax.common.files import replacing
+from gleason_jax.common.vocabulary import CLASSES, NOT_A_DEVICE
+from gleason_jax.networks.xception.architecture import STRIDE
+from gleason_jax.results.plans import slide_key
 from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.tables import name_key, write_table
-from gleason_jax.vocabulary import CLASSES, NOT_A_DEVICE
 
 _TINT, _PANEL_PX, _CAPTION_PX = (0, 230, 118), 384, 26
 

@@ -15,18 +15,18 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
-from gleason_jax import __version__
 from gleason_jax.assistant import accounts, messages
 from gleason_jax.assistant.cases import Cases, Refusal
 from gleason_jax.assistant.database import Database
 from gleason_jax.assistant.explaining import Explainer
 from gleason_jax.assistant.export import feedback_table
-from gleason_jax.assistant.guards import LOOPBACK_HOSTS, MAX_UPLOAD_BYTES, guard
-from gleason_jax.errors import UsageError, describe_validation
-from gleason_jax.reports.html import PAGES
+from gleason_jax.common.errors import UsageError, describe_validation
+from gleason_jax.common.installation import VERSION
+from gleason_jax.common.vocabulary import NOT_A_DEVICE
 from gleason_jax.slides.pixel_size import PLAUSIBLE_MPP
 from gleason_jax.tables import table_text
-from gleason_jax.vocabulary import NOT_A_DEVICE
+from gleason_jax.web.guards import LOOPBACK_HOSTS, MAX_UPLOAD_BYTES, guard
+from gleason_jax.web.styles import STYLE_SHEET
 
 COOKIE = "gleason_session"
 
@@ -63,7 +63,7 @@ def create_app(explainer: Explainer, database: Database, hosts: Collection[str] 
     app = FastAPI(
         title="gleason-jax assistant",
         description=NOT_A_DEVICE,
-        version=__version__,
+        version=VERSION,
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
@@ -76,7 +76,7 @@ def create_app(explainer: Explainer, database: Database, hosts: Collection[str] 
     _add_case_routes(app, explainer)
     _add_patch_routes(app, explainer)
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "index.html"))
-    app.get("/static/style.css", include_in_schema=False)(lambda: FileResponse(PAGES / "style.css"))
+    app.get("/static/style.css", include_in_schema=False)(lambda: FileResponse(STYLE_SHEET))
     app.mount("/static", StaticFiles(directory=_STATIC))
     return app
 

@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.slides.colors import is_he
 from gleason_jax.slides.tiles import GLASS
-from gleason_jax.vocabulary import CELL_UM
 
 _MASK_MPP = 4
 # Gaps this narrow, and enclosed ones this small, are lumens and clefts, which belong to the tissue.

@@ -23,8 +23,8 @@ from gleason_jax.cli.learning_options import (
     open_workspace,
     option,
 )
-from gleason_jax.errors import UsageError
-from gleason_jax.vocabulary import NOT_A_DEVICE
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import NOT_A_DEVICE
 
 if TYPE_CHECKING:
     from gleason_jax.assistant.database import Database
@@ -91,7 +91,7 @@ def predict(
     """Classify patches and their cases, and draw class activation maps. Exits with 1 if any patch failed."""
     from gleason_jax.assistant.explaining import Explainer
     from gleason_jax.assistant.predicting import predict_files
-    from gleason_jax.runs.inputs import collect_requests
+    from gleason_jax.slides.requests import collect_requests
 
     with console.reporting_errors(), console.task_progress() as report:
         requests, explainer = collect_requests(patches, mpp), Explainer(model)
@@ -144,8 +144,8 @@ def serve(
         import uvicorn
 
         from gleason_jax.assistant.explaining import Explainer
-        from gleason_jax.assistant.guards import LOOPBACK_HOSTS
         from gleason_jax.assistant.server import create_app
+        from gleason_jax.web.guards import LOOPBACK_HOSTS
 
         if host not in LOOPBACK_HOSTS and not (certificate and key):
             raise UsageError(

@@ -20,7 +20,7 @@ from rich.progress import (
 )
 
 from gleason_jax.cli.signals import Stopped, stopping_on
-from gleason_jax.errors import RunError, UsageError
+from gleason_jax.common.errors import RunError, UsageError
 
 # Without markup, a file named "[red]" stays text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

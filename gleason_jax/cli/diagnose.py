@@ -9,7 +9,7 @@ import typer
 
 from gleason_jax.cli import console
 from gleason_jax.cli.grade import FallbackMpp
-from gleason_jax.errors import SlideError, UsageError
+from gleason_jax.common.errors import SlideError, UsageError
 
 # What each codec is for, by the module that has it.
 _CODECS = {
@@ -30,9 +30,9 @@ def inspect(
     picture: Annotated[Path | None, typer.Option(help="A PNG to write. Default: a new temporary file.")] = None,
 ) -> None:
     """Show a slide's levels, pixel size and tissue, and draw the cells that would be graded."""
-    from gleason_jax.reports.inspection import describe_levels, describe_tissue
-    from gleason_jax.runs.inputs import collect_requests
-    from gleason_jax.runs.readers import Readers
+    from gleason_jax.slides.inspection import describe_levels, describe_tissue
+    from gleason_jax.slides.readers import Readers
+    from gleason_jax.slides.requests import collect_requests
 
     with console.reporting_errors():
         request, *others = collect_requests([slide], mpp)
@@ -52,8 +52,8 @@ def inspect(
 
 def doctor() -> None:
     """Check the kernels, the devices and the codecs. Exits with 1 if something that grading needs is wrong."""
-    from gleason_jax.installation import library_versions
-    from gleason_jax.threads import usable_cores
+    from gleason_jax.common.installation import library_versions
+    from gleason_jax.common.threads import usable_cores
 
     console.out.print(", ".join(f"{name} {version or 'missing'}" for name, version in library_versions().items()))
     console.out.print(f"Cores: {usable_cores()}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gleason_jax.cli import console
-from gleason_jax.vocabulary import GRADES, NOT_A_DEVICE, Context, Precision
+from gleason_jax.common.vocabulary import GRADES, NOT_A_DEVICE, Context, Precision
 
 if TYPE_CHECKING:
     from gleason_jax import Run, SlideResult

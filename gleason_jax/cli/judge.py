@@ -7,7 +7,7 @@ import typer
 
 from gleason_jax.cli import console
 from gleason_jax.cli.grade import Results
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 
 _NAMED = 5
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from gleason_jax.cli import console
-from gleason_jax.errors import UsageError
-from gleason_jax.memory import keep_freed_memory
-from gleason_jax.vocabulary import CLASSES
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.memory import keep_freed_memory
+from gleason_jax.common.vocabulary import CLASSES
 
 if TYPE_CHECKING:
     from gleason_jax.training.data.source import DataOptions

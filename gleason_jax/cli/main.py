@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from gleason_jax import __version__
 from gleason_jax.cli import assist, diagnose, grade, judge, search, train
-from gleason_jax.vocabulary import NOT_A_DEVICE
+from gleason_jax.common.installation import VERSION
+from gleason_jax.common.vocabulary import NOT_A_DEVICE
 
 app = typer.Typer(
     help=f"Grade prostate biopsies. {NOT_A_DEVICE}",
@@ -28,7 +28,7 @@ for panel, commands in _COMMANDS.items():
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(__version__)
+        print(VERSION)
         raise typer.Exit
 
 

@@ -22,7 +22,7 @@ from gleason_jax.cli.learning_options import (
     open_workspace,
     option,
 )
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 
 if TYPE_CHECKING:
     from gleason_jax.models.model import Model

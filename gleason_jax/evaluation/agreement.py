@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from gleason_jax.metrics import auc, bootstrap, confusion, estimate, kappa, ratio, resamples
-from gleason_jax.vocabulary import GRADES
+from gleason_jax.common.vocabulary import GRADES
+from gleason_jax.grading.metrics import auc, bootstrap, confusion, estimate, kappa, ratio, resamples
 
 GROUPS = (*GRADES[:-1], "GG4", "GG5")
 # Each curve's name, the lowest reference grade that it takes in, and the lowest that counts as positive.

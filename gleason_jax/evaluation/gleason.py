@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.evaluation.agreement import GROUPS, agreement, roc_curves
 from gleason_jax.evaluation.readers import compare_readers
 from gleason_jax.evaluation.study import Study, StudySlide

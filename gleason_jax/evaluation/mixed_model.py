@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 
 # A value for each read, and the levels with the baseline first.
 Factor = tuple[np.ndarray, Sequence[str]]

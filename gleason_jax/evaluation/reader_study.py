@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.evaluation.mixed_model import odds_ratios
-from gleason_jax.metrics import Estimate
+from gleason_jax.grading.metrics import Estimate
 from gleason_jax.tables import Row, column_name, name_key, parse_rows, read_table
 from gleason_jax.tables.columns import READER, SLIDE
 from gleason_jax.tables.values import YES_OR_NO

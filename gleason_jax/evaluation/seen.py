@@ -5,9 +5,9 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from gleason_jax.files import fingerprint
+from gleason_jax.common.files import fingerprint
 from gleason_jax.models.model import Model
-from gleason_jax.runs.store import ResultStore
+from gleason_jax.results.store import ResultStore
 from gleason_jax.tables import Row, columns
 from gleason_jax.tables.values import YES_OR_NO
 

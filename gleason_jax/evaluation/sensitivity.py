@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.evaluation.agreement import agreement
 from gleason_jax.evaluation.study import Study, StudySlide
+from gleason_jax.grading.fitting import MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
 from gleason_jax.grading.grade import grade_heatmap
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.isup import grade_index
+from gleason_jax.grading.metrics import share
 from gleason_jax.grading.thresholds import Thresholds
-from gleason_jax.metrics import share
 from gleason_jax.models.model import Model
-from gleason_jax.training.second_stage import MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
 
 _GRID = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.evaluation.names import SlideIndex
 from gleason_jax.grading.isup import grade_index
 from gleason_jax.tables import (
@@ -18,7 +19,6 @@ from gleason_jax.tables import (
     read_table,
     stated_grade,
 )
-from gleason_jax.vocabulary import GRADES
 
 # An ID says more of a slide than a picture's or a file's name beside it.
 _NAME_COLUMNS = ("slide", "slide_id", "image_id", *columns.SLIDE)

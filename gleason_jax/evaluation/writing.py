@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from gleason_jax.files import write_json
+from gleason_jax.common.files import write_json
 from gleason_jax.reports.html import write_page
 
 

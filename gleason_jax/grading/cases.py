@@ -44,7 +44,7 @@ def grade_case(slides: Sequence[CaseSlide]) -> CaseGrading:
     for slide in slides:
         by_specimen[object() if slide.specimen is None else slide.specimen].append(slide)
     specimens, cores = by_specimen.values(), [core for slide in slides for core in slide.cores]
-    highest = highest_grading(part.grading for part in (*slides, *cores))
+    highest = highest_grading([slide.grading for slide in slides] + [core.grading for core in cores])
     pooled = combine_gradings(
         (part.grading, part.tissue_mm2 / len(levels))
         for levels in specimens

@@ -11,10 +11,10 @@ from enum import IntEnum
 import numpy as np
 from scipy import ndimage
 
+from gleason_jax.common.vocabulary import GP4, GP5, NON_TUMOR
 from gleason_jax.grading.features import features_at_shares
 from gleason_jax.grading.svm import Svm
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
-from gleason_jax.vocabulary import GP4, GP5, NON_TUMOR
 
 # Plenty is this many cells that touch, or this share: of the tissue for tumor, and of the tumor for a pattern.
 PLENTY_CELLS = 8

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gleason_jax.vocabulary import CLASSES, GP3, GP4, GP5, NON_TUMOR
+from gleason_jax.common.vocabulary import CLASSES, GP3, GP4, GP5, NON_TUMOR
 
 FEATURE_COUNT = 6
 _PERCENTILE = 98

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gleason_jax.common.vocabulary import GP3, GRADES, NON_TUMOR
 from gleason_jax.grading import isup
 from gleason_jax.grading.evidence import Evidence, suspicious_cells, weigh_evidence
 from gleason_jax.grading.features import pattern_shares, slide_features
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.svm import Svm
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
-from gleason_jax.vocabulary import GP3, GRADES, NON_TUMOR
 
 # Where the SVM favors another grade, the decided one leads it by this factor only, which reads as a close call.
 _LEAST_LEAD = 1.1

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from gleason_jax.vocabulary import CLASSES
+from gleason_jax.common.vocabulary import CLASSES
 
 FORMAT_VERSION = 1
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.tables.grades import GRADE_GROUPS
-from gleason_jax.vocabulary import GRADES
 
 _IGNORED_BELOW = 0.05
 

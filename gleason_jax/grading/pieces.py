@@ -6,12 +6,12 @@ import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse.csgraph import dijkstra
 
+from gleason_jax.common.vocabulary import CELL_MM2, CELL_UM, NON_TUMOR
 from gleason_jax.grading.evidence import touching_groups
 from gleason_jax.grading.grade import Grading, grade_cells
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.svm import Svm
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
-from gleason_jax.vocabulary import CELL_MM2, CELL_UM, NON_TUMOR
 
 # A path along a grid zigzags, so its length is summed over chords of this many cells.
 _CHORD_CELLS = 8

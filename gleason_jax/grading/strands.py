@@ -12,7 +12,7 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from gleason_jax.vocabulary import CELL_UM, CLASSES
+from gleason_jax.common.vocabulary import CELL_UM, CLASSES
 
 CELLS_A_MM = 1000 / CELL_UM
 
@@ -150,7 +150,7 @@ def _is_repeated(one: Strand, other: Strand) -> bool:
 
 
 def _padded(*tissues: np.ndarray) -> list[np.ndarray]:
-    shape = np.max([tissue.shape for tissue in tissues], axis=0)
+    shape: np.ndarray = np.max([tissue.shape for tissue in tissues], axis=0)
     return [np.pad(tissue, ((shape - tissue.shape) // 2)[:, None].repeat(2, 1)) for tissue in tissues]
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.grading.features import FEATURE_COUNT
-from gleason_jax.vocabulary import GRADES
 
 PAPER_PENALTY = 100.0
 PAPER_GAMMA = 0.25

@@ -4,7 +4,7 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from gleason_jax.vocabulary import GP3, GP4, GP5, NON_TUMOR
+from gleason_jax.common.vocabulary import GP3, GP4, GP5, NON_TUMOR
 
 
 @dataclass(frozen=True)

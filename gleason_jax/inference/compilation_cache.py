@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jax._src.compilation_cache import decompress_executable
 
-from gleason_jax.files import write_json
+from gleason_jax.common.files import write_json
 
 _WHOLE_ENTRIES_FILE = "whole-entries.json"
 

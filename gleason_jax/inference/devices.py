@@ -8,10 +8,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.threads import usable_cores
+from gleason_jax.common.vocabulary import Precision, TrainingPrecision
 from gleason_jax.inference.compilation_cache import remove_damaged_entries
-from gleason_jax.threads import usable_cores
-from gleason_jax.vocabulary import Precision, TrainingPrecision
 from gleason_kernels.cpu.verdict import verdict_on
 from gleason_kernels.machine import cache_folder, cpu_features
 

@@ -15,6 +15,7 @@ import numpy as np
 from scipy.special import softmax
 
 import gleason_kernels
+from gleason_jax.common.vocabulary import WINDOW_CELLS, Context, Precision
 from gleason_jax.inference.backends import Backend, Maps
 from gleason_jax.inference.backends.choice import choose_backend
 from gleason_jax.inference.devices import (
@@ -27,9 +28,8 @@ from gleason_jax.inference.devices import (
 )
 from gleason_jax.inference.plan import Chunk, lone_blocks, neighbor_radius, neighbor_table, plan_chunks
 from gleason_jax.models.model import Model
-from gleason_jax.networks.architecture import KERNELS
-from gleason_jax.networks.size import receptive_field
-from gleason_jax.vocabulary import WINDOW_CELLS, Context, Precision
+from gleason_jax.networks.xception.architecture import KERNELS
+from gleason_jax.networks.xception.size import receptive_field
 
 _MAX_CHUNK_CELLS = 8192
 _WINDOW_CHUNK_CELLS = 512

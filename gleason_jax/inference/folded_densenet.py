@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gleason_jax.common.vocabulary import Precision
 from gleason_jax.inference.devices import (
     COMPILER_OPTIONS,
     bits_of,
@@ -17,11 +18,10 @@ from gleason_jax.inference.devices import (
     uses_cpu_kernels,
 )
 from gleason_jax.inference.plan import lone_blocks
-from gleason_jax.networks.dense_structure import NORM_EPSILON, dense_features, layer_names
-from gleason_jax.networks.densenet import PlainSteps
+from gleason_jax.networks.densenet.module import PlainSteps
+from gleason_jax.networks.densenet.structure import NORM_EPSILON, dense_features, layer_names
 from gleason_jax.networks.imagenet import standardized, torch_convolve
 from gleason_jax.networks.weights import Weights, norm_as_affine
-from gleason_jax.vocabulary import Precision
 
 
 def fold_densenet(weights: Weights) -> dict[str, tuple[np.ndarray, np.ndarray]]:

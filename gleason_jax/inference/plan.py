@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from gleason_jax.networks.architecture import STRIDE, Architecture
+from gleason_jax.networks.xception.architecture import STRIDE, Architecture
 from gleason_kernels import ABSENT
 
 

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 from gleason_jax.models.model import FORMAT_VERSION, PixelSize, content_hash
-from gleason_jax.networks.architecture import STRIDE
-from gleason_jax.networks.dense_structure import check_weights
+from gleason_jax.networks.densenet.structure import check_weights
 from gleason_jax.networks.weights import Weights
+from gleason_jax.networks.xception.architecture import STRIDE
 
 KIND = "patch classifier"
 MAX_PATCH_PX = 2048

@@ -9,8 +9,8 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError
 
-from gleason_jax.errors import UsageError, describe_validation
-from gleason_jax.files import replacing, write_json
+from gleason_jax.common.errors import UsageError, describe_validation
+from gleason_jax.common.files import replacing, write_json
 from gleason_jax.grading.familiarity import Familiarity
 from gleason_jax.grading.svm import Svm
 from gleason_jax.models.classifier import KIND, Classifier, ClassifierSettings

@@ -8,13 +8,16 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, PositiveFloat, model_validator
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import CELL_UM, CLASSES, Context
 from gleason_jax.grading.familiarity import Familiarity
+from gleason_jax.grading.flags import UsualStain
+from gleason_jax.grading.second_stage import SecondStage
 from gleason_jax.grading.svm import Svm
 from gleason_jax.grading.thresholds import Thresholds
-from gleason_jax.networks.architecture import Architecture
-from gleason_jax.networks.weights import Weights, weight_shapes
-from gleason_jax.vocabulary import CELL_UM, CLASSES, Context
+from gleason_jax.networks.weights import Weights
+from gleason_jax.networks.xception.architecture import Architecture
+from gleason_jax.networks.xception.weights import weight_shapes
 
 FORMAT_VERSION = 1
 # At these sizes a cell, and its place in the window, fall on whole pixels of the stride-32 map.
@@ -103,6 +106,12 @@ class Model:
                     raise ValueError(f"Member {number} has values that are not finite in {name}.")
         if self.familiarity and len(self.familiarity.center) != self.settings.architecture.texture_channels:
             raise ValueError("The reference of familiar tissue does not fit the architecture.")
+
+    @property
+    def second_stage(self) -> SecondStage:
+        settings = self.settings
+        stain = UsualStain(settings.provenance.get("stain_range"), settings.stain_target)
+        return SecondStage(self.label, settings.notice, settings.thresholds, self.svm, stain)
 
     def check_trained(self) -> None:
         if not self.settings.trained:

@@ -9,7 +9,7 @@ from flax import nnx
 from jax.typing import DTypeLike
 from safetensors import SafetensorError
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.networks.network import NORM_MOMENTUM
 from gleason_jax.networks.weights import Weights
 from gleason_kernels import convolve

@@ -4,29 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from gleason_jax.networks.architecture import Architecture, Layer
-
 Weights = Mapping[str, np.ndarray]
 
-NORM_EPSILON = 1e-3
 NORM_ARRAYS = ("scale", "bias", "mean", "var")
-
-
-def layer_shapes(layer: Layer) -> dict[str, tuple[int, ...]]:
-    """The names and shapes of one layer's arrays, such as `norm.mean`: (128,)."""
-    size = 1 if layer.separable else layer.kernel
-    shapes: dict[str, tuple[int, ...]] = {"kernel": (size, size, layer.inputs, layer.outputs)}
-    if layer.separable:
-        shapes["depthwise"] = (layer.kernel, layer.kernel, layer.inputs)
-    per_channel = [f"norm.{name}" for name in NORM_ARRAYS] if layer.normalized else ["bias"]
-    return shapes | dict.fromkeys(per_channel, (layer.outputs,))
-
-
-def weight_shapes(architecture: Architecture) -> dict[str, tuple[int, ...]]:
-    """Every array's name and shape, such as `entry1_2.depthwise`: (3, 3, 128)."""
-    return {
-        f"{layer.name}.{name}": shape for layer in architecture.layers for name, shape in layer_shapes(layer).items()
-    }
 
 
 def norm_as_affine(weights: Weights, norm: str, epsilon: float) -> tuple[np.ndarray, np.ndarray]:
@@ -34,19 +14,3 @@ def norm_as_affine(weights: Weights, norm: str, epsilon: float) -> tuple[np.ndar
     scale, bias, mean, variance = (weights[f"{norm}.{array}"].astype(np.float32) for array in NORM_ARRAYS)
     gain = scale / np.sqrt(variance + epsilon)
     return gain, bias - mean * gain
-
-
-def fold_batch_norm(architecture: Architecture, weights: Weights) -> dict[str, dict[str, np.ndarray]]:
-    """For each layer, a float32 `kernel` and `bias` that include its batch norm, and its `depthwise`."""
-    folded = {}
-    for layer in architecture.layers:
-        arrays: dict[str, np.ndarray] = {
-            name: weights[f"{layer.name}.{name}"].astype(np.float32)
-            for name in layer_shapes(layer)
-            if not name.startswith("norm.")
-        }
-        if layer.normalized:
-            gain, shift = norm_as_affine(weights, f"{layer.name}.norm", NORM_EPSILON)
-            arrays |= {"kernel": arrays["kernel"] * gain, "bias": shift}
-        folded[layer.name] = arrays
-    return folded

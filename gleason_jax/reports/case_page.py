@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from gleason_jax.common.vocabulary import CELL_UM
+from gleason_jax.grading.case_result import CaseResult, names_a_core
+from gleason_jax.grading.flags import SUSPICIOUS_CELLS
 from gleason_jax.reports.html import write_page
 from gleason_jax.reports.slide_page import CSS_COLORS, SlideMap
-from gleason_jax.runs.case_results import SUSPICIOUS_CELLS, CaseResult, names_a_core
-from gleason_jax.runs.report_pages import case_page
-from gleason_jax.vocabulary import CELL_UM
+from gleason_jax.results.report_pages import case_page
 
 # More of a manifest's columns would not fit across a sheet of paper. The tables have them all.
 _MOST_COLUMNS = 3

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from gleason_jax.common.vocabulary import CELL_UM, NON_TUMOR, WINDOW_CELLS
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.slide import Slide
-from gleason_jax.vocabulary import CELL_UM, NON_TUMOR, WINDOW_CELLS
 
 CLOSE_UP_UM = WINDOW_CELLS * CELL_UM
 

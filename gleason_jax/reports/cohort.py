@@ -6,14 +6,16 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.threads import map_ahead, usable_cores
+from gleason_jax.common.vocabulary import GRADES
+from gleason_jax.grading.case_result import gather_cases
+from gleason_jax.grading.result import SlideResult
 from gleason_jax.models.model import Model
 from gleason_jax.reports.case_page import write_case_page
 from gleason_jax.reports.html import PAGES, write_page
 from gleason_jax.reports.slide_page import SlideMap, SlideReporter
-from gleason_jax.runs.case_results import gather_cases
-from gleason_jax.runs.readers import Readers
-from gleason_jax.runs.report_pages import (
+from gleason_jax.results.report_pages import (
     INDEX_PAGE,
     REPORT_FOLDER,
     REPORT_MARKER,
@@ -22,11 +24,10 @@ from gleason_jax.runs.report_pages import (
     remove_other_pages,
     withdraw_stale_pages,
 )
-from gleason_jax.runs.results import SlideResult
-from gleason_jax.runs.store import ListedSlide, ResultStore, results_by_key
-from gleason_jax.runs.summary_tables import TABLES, slide_row
-from gleason_jax.threads import map_ahead, usable_cores
-from gleason_jax.vocabulary import GRADES
+from gleason_jax.results.store import ListedSlide, ResultStore, results_by_key
+from gleason_jax.results.tables import TABLES, slide_row
+from gleason_jax.slides.readers import Readers
+from gleason_jax.web.styles import STYLE_SHEET
 
 _SHOWN = (
     "status",
@@ -42,7 +43,7 @@ _SHOWN = (
     "gp5_pct",
     "highest_piece_grade",
 )
-_ASSETS = ("style.css", REPORT_MARKER, "slide.js")
+_ASSETS = (STYLE_SHEET, PAGES / REPORT_MARKER, PAGES / "slide.js")
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ def write_report(
     if index.parent.exists() and any(index.parent.iterdir()) and not (index.parent / REPORT_MARKER).exists():
         raise UsageError(f"{index.parent} was not written by gleason-jax. Move it away first.")
     index.parent.mkdir(exist_ok=True)
-    for name in _ASSETS:
-        shutil.copyfile(PAGES / name, index.with_name(name))
+    for asset in _ASSETS:
+        shutil.copyfile(asset, index.with_name(asset.name))
     rows, listed, problems, maps = store.rows(), [], dict[str, str](), dict[str, SlideMap]()
     with closing(Readers()) as readers:
         reporter = SlideReporter(store, readers, close_ups)

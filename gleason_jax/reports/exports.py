@@ -8,10 +8,10 @@ import shapely
 import tifffile
 from shapely.geometry import mapping
 
-from gleason_jax.files import replacing
+from gleason_jax.common.files import replacing
+from gleason_jax.common.vocabulary import CELL_UM, CLASSES
 from gleason_jax.grading.heatmap import Heatmap
-from gleason_jax.reports.overlay import CLASS_COLORS
-from gleason_jax.vocabulary import CELL_UM, CLASSES
+from gleason_jax.results.overlay import CLASS_COLORS
 
 # By class, each connected region as a polygon in cells: x is the column and y the row.
 Regions = dict[str, list[shapely.Polygon]]

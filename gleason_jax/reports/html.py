@@ -6,9 +6,10 @@ from pathlib import Path
 
 import jinja2
 
-from gleason_jax import __version__
-from gleason_jax.files import replacing
-from gleason_jax.vocabulary import NOT_A_DEVICE
+from gleason_jax.common.files import replacing
+from gleason_jax.common.installation import VERSION
+from gleason_jax.common.vocabulary import NOT_A_DEVICE
+from gleason_jax.web.styles import STYLE_SHEET
 
 PAGES = Path(__file__).with_name("pages")
 
@@ -34,7 +35,7 @@ def css_text(text: str) -> str:
 
 
 _environment = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(PAGES),
+    loader=jinja2.FileSystemLoader([PAGES, STYLE_SHEET.parent]),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
@@ -48,7 +49,7 @@ _environment.filters |= {
     "percent": format_percent,
     "millimeters": "{:.1f} mm".format,
 }
-_environment.globals.update(version=__version__, not_a_device=NOT_A_DEVICE)
+_environment.globals.update(version=VERSION, not_a_device=NOT_A_DEVICE)
 
 
 def write_page(path: Path, template: str, **values: object) -> None:

@@ -7,24 +7,24 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from gleason_jax.errors import SlideError
-from gleason_jax.files import replacing
+from gleason_jax.common.errors import SlideError
+from gleason_jax.common.files import replacing
+from gleason_jax.common.vocabulary import CELL_UM, CLASSES, WINDOW_CELLS
 from gleason_jax.grading.evidence import suspicious_cells
+from gleason_jax.grading.flags import SUSPICIOUS_CELLS
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.pieces import piece_cells
+from gleason_jax.grading.result import SlideResult
 from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.reports.close_ups import most_suspicious, read_close_ups
 from gleason_jax.reports.exports import class_regions, merged_cells, write_geojson, write_ome_tiff
 from gleason_jax.reports.html import write_page
-from gleason_jax.reports.overlay import CLASS_COLORS
-from gleason_jax.runs.case_results import SUSPICIOUS_CELLS
-from gleason_jax.runs.readers import Readers
-from gleason_jax.runs.report_pages import REPORT_FOLDER, case_page, slide_page
-from gleason_jax.runs.results import SlideResult
-from gleason_jax.runs.slide_files import find_unchanged
-from gleason_jax.runs.store import ListedSlide, ResultStore
+from gleason_jax.results.overlay import CLASS_COLORS
+from gleason_jax.results.report_pages import REPORT_FOLDER, case_page, slide_page
+from gleason_jax.results.store import ListedSlide, ResultStore
+from gleason_jax.slides.identity import find_unchanged
 from gleason_jax.slides.picture import picture_box
-from gleason_jax.vocabulary import CELL_UM, CLASSES, WINDOW_CELLS
+from gleason_jax.slides.readers import Readers
 
 CSS_COLORS = {label: "rgb({},{},{})".format(*color) for label, color in CLASS_COLORS.items()}
 

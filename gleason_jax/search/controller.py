@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from gleason_jax.networks.architecture import OPTIONS
-from gleason_jax.networks.supernet import COLUMNS
+from gleason_jax.networks.xception.architecture import OPTIONS
+from gleason_jax.networks.xception.supernet import COLUMNS
 from gleason_jax.search.settings import ControllerSettings
 
 IS_OPTION = np.array([[column in options for column in COLUMNS] for options in OPTIONS])

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from gleason_jax.files import replacing
-from gleason_jax.networks.architecture import DECISIONS, OPTIONS, SKIP, Architecture
-from gleason_jax.networks.supernet import COLUMNS
+from gleason_jax.common.files import replacing
+from gleason_jax.networks.xception.architecture import DECISIONS, OPTIONS, SKIP, Architecture
+from gleason_jax.networks.xception.supernet import COLUMNS
 
 _COLORS = dict(zip(COLUMNS, ("#8ecae6", "#ffd166", "#ef8a62", "#e4e4e4"), strict=True))
 _NAMES = {size: "skip" if size == SKIP else f"{size} × {size}" for size in COLUMNS}

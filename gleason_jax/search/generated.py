@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gleason_jax.networks.architecture import STRIDE
+from gleason_jax.networks.xception.architecture import STRIDE
 from gleason_jax.slides.label_maps import LABELS_A_CELL
 from gleason_jax.training.data.sheets import Sheet
 

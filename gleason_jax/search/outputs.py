@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from gleason_jax.files import write_json
+from gleason_jax.common.files import write_json
+from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.inference.devices import COMPILER_OPTIONS
 from gleason_jax.models.folder import SETTINGS_FILE, save_model
 from gleason_jax.models.model import Model, ModelSettings
-from gleason_jax.networks.architecture import DECISIONS, OPTIONS, Architecture
-from gleason_jax.networks.size import flops, parameter_count, receptive_field_px
-from gleason_jax.networks.supernet import as_table
 from gleason_jax.networks.weights import Weights
-from gleason_jax.networks.xception import Xception
+from gleason_jax.networks.xception.architecture import DECISIONS, OPTIONS, Architecture
+from gleason_jax.networks.xception.module import Xception
+from gleason_jax.networks.xception.size import flops, parameter_count, receptive_field_px
+from gleason_jax.networks.xception.supernet import as_table
 from gleason_jax.search import figures, speed
 from gleason_jax.search.data import GENERATED, SearchData
 from gleason_jax.search.settings import SearchSettings
@@ -27,7 +28,6 @@ from gleason_jax.training.data.sheets import Sheet
 from gleason_jax.training.finishing import score_cells
 from gleason_jax.training.held_out import hold_out
 from gleason_jax.training.workspace import Workspace
-from gleason_jax.vocabulary import CELL_UM
 
 FORMAT_VERSION = 1
 WINNER_FOLDER = "winner"

@@ -10,12 +10,12 @@ import jax
 import numpy as np
 from flax import nnx
 
-from gleason_jax.errors import UsageError
-from gleason_jax.files import write_json
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.files import write_json
 from gleason_jax.inference.devices import enable_compilation_cache
-from gleason_jax.networks.architecture import Architecture
-from gleason_jax.networks.supernet import Supernet, as_table
 from gleason_jax.networks.weights import Weights
+from gleason_jax.networks.xception.architecture import Architecture
+from gleason_jax.networks.xception.supernet import Supernet, as_table
 from gleason_jax.search import speed
 from gleason_jax.search.controller import IS_OPTION
 from gleason_jax.search.data import SearchData, generated_data, split_images

@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import Field, NonPositiveFloat, PositiveFloat, PositiveInt
 
-from gleason_jax.networks.architecture import MAX_WIDTH
+from gleason_jax.common.vocabulary import TrainingPrecision
+from gleason_jax.networks.xception.architecture import MAX_WIDTH
 from gleason_jax.training.presets import PAPER as PAPER_TRAINING
 from gleason_jax.training.recipe import Augmentation, CosineRmsProp, Reading, Sampling, Settings, Share, Stage
-from gleason_jax.vocabulary import TrainingPrecision
 
 NO_AUGMENTATION = Augmentation(saturation=0, brightness=0, contrast=0, hue=0, stain=0, sharpness=0)
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from gleason_jax.inference.engine import Engine
-from gleason_jax.jobs.grading import Job, run_job
-from gleason_jax.jobs.worker import Worker
 from gleason_jax.models.model import Model, ModelSettings
-from gleason_jax.networks.architecture import KERNELS, MIDDLE, OPTIONS, SKIP, Architecture
-from gleason_jax.networks.xception import Xception
-from gleason_jax.runs.inputs import SlideRequest
+from gleason_jax.networks.xception.architecture import KERNELS, MIDDLE, OPTIONS, SKIP, Architecture
+from gleason_jax.networks.xception.module import Xception
+from gleason_jax.pipeline.job import Job, run_job
+from gleason_jax.pipeline.worker import Worker
 from gleason_jax.search.settings import SearchSettings
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
 
 _SMALLEST = tuple(SKIP if SKIP in options else KERNELS[0] for options in OPTIONS)

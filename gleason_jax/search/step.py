@@ -9,7 +9,7 @@ import optax
 from flax import nnx
 
 from gleason_jax.inference.devices import COMPILER_OPTIONS
-from gleason_jax.networks.supernet import Supernet, is_used
+from gleason_jax.networks.xception.supernet import Supernet, is_used
 from gleason_jax.search.controller import IS_OPTION, Controller, ControllerState
 from gleason_jax.search.settings import NO_AUGMENTATION, ControllerSettings, SearchSettings
 from gleason_jax.training.data.sheets import Sheet

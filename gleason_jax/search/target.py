@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gleason_jax.errors import UsageError
-from gleason_jax.networks.supernet import COLUMNS, as_table
+from gleason_jax.common.errors import UsageError
+from gleason_jax.networks.xception.supernet import COLUMNS, as_table
 from gleason_jax.search.controller import IS_OPTION
 
 TOLERANCE = 0.05

@@ -15,7 +15,7 @@ import numpy as np
 import shapely
 from scipy.interpolate import CubicSpline
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 
 ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml", ".annotations")
 UNCLASSIFIED = "unclassified"

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.slide import Slide
-from gleason_jax.stain import normalize
-from gleason_jax.vocabulary import CELL_UM
+from gleason_jax.slides.stain import normalize
 
 _SHARPNESS_CELL_PX = 64
 # Most cells of sharp scans lie above 0.2, and a Gaussian blur of 2 µm brings them to about 0.1.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gleason_jax.errors import SlideError
+from gleason_jax.common.errors import SlideError
 from gleason_jax.slides.folders import parts_of
 
 # For each file of a slide: its size, and when it was last written and last changed in any way.

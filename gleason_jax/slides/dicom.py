@@ -16,7 +16,7 @@ from wsidicom.errors import WsiDicomNotFoundError
 from wsidicom.file import WsiDicomFileSource
 from wsidicom.geometry import Point
 
-from gleason_jax.errors import DamagedSlideError, SlideError, UnsupportedSlideError
+from gleason_jax.common.errors import DamagedSlideError, SlideError, UnsupportedSlideError
 from gleason_jax.slides import tiles
 from gleason_jax.slides.pyramids import shows_the_same, ways_to_extend
 from gleason_jax.slides.slide import Level, Mpp, Pair, Scene, check_dimensions

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".svs", ".btf", ".tf8", ".tf2", ".qptiff", ".ptif"})
 OPENSLIDE_SUFFIXES = frozenset({".ndpi", ".vms", ".vmu", ".mrxs", ".scn", ".bif", ".czi", ".svslide", ".avs"})

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from gleason_jax.errors import DamagedSlideError, SlideError, UnsupportedSlideError
+from gleason_jax.common.errors import DamagedSlideError, SlideError, UnsupportedSlideError
 from gleason_jax.slides import tiles
 from gleason_jax.slides.changes import unchanged
 from gleason_jax.slides.folders import (

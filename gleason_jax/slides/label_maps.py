@@ -11,12 +11,12 @@ import tifffile
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.slides.annotations import Region, read_regions
 from gleason_jax.slides.labels import Label, resolve_labels
 from gleason_jax.slides.slide import Slide
 from gleason_jax.slides.tiff_tiles import mask_values
-from gleason_jax.vocabulary import CELL_UM
 
 LABELS_A_CELL = 8
 LABEL_UM = CELL_UM / LABELS_A_CELL

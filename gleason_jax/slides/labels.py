@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 
 
 class Label(IntEnum):

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.slide import Slide
-from gleason_jax.vocabulary import CELL_UM
 
 OVERVIEW_CELL_PX = 16
 OVERVIEW_MPP = CELL_UM / OVERVIEW_CELL_PX

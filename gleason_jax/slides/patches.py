@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gleason_jax import stain
+from gleason_jax.slides import stain
 from gleason_jax.slides.glass import glass_color
 from gleason_jax.slides.overview import read_overview
 from gleason_jax.slides.reading import read_squares

@@ -4,9 +4,9 @@ import numpy as np
 import simplejpeg
 
 from gleason_jax.slides.overview import OVERVIEW_CELL_PX
+from gleason_jax.slides.stain import normalize
 from gleason_jax.slides.tiles import GLASS
 from gleason_jax.slides.tissue import Tissue
-from gleason_jax.stain import normalize
 
 _LARGEST_SIDE_PX = 4096
 

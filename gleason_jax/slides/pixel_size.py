@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import tifffile
 
-from gleason_jax.errors import SlideError, UsageError
+from gleason_jax.common.errors import SlideError, UsageError
 from gleason_jax.slides.slide import Mpp
 from gleason_jax.tables import Row, columns
 

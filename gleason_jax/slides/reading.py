@@ -11,10 +11,10 @@ from typing import TypeVar
 import numpy as np
 from PIL import Image
 
-from gleason_jax.errors import SlideError
+from gleason_jax.common.errors import SlideError
+from gleason_jax.common.threads import usable_cores
 from gleason_jax.slides.slide import Level, Pair, Slide
 from gleason_jax.slides.tiles import GLASS
-from gleason_jax.threads import usable_cores
 
 Item = TypeVar("Item")
 

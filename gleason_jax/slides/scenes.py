@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gleason_jax.errors import UnsupportedSlideError
+from gleason_jax.common.errors import UnsupportedSlideError
 from gleason_jax.slides.pixel_size import believed
 from gleason_jax.slides.slide import Level, Mpp, Scene
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gleason_jax.errors import SlideError
+from gleason_jax.common.errors import SlideError
 
 Pair = tuple[int, int]
 Mpp = tuple[float, float]

@@ -9,7 +9,7 @@ import simplejpeg
 import tifffile
 from PIL import Image, ImageDraw, ImageFilter
 
-from gleason_jax.files import replacing
+from gleason_jax.common.files import replacing
 
 STANDARD_AREA_MM2 = 12.0
 DESCRIPTION = "Synthetic biopsy drawn by gleason-jax"

@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from tifffile import TiffFile, TiffPage, TiffPageSeries
 
-from gleason_jax.errors import DamagedSlideError, SlideError, UnsupportedSlideError
+from gleason_jax.common.errors import DamagedSlideError, SlideError, UnsupportedSlideError
 from gleason_jax.slides.gaps import with_gaps_inherited
 from gleason_jax.slides.pixel_size import believed, ome_pixels, stated_mpp
 from gleason_jax.slides.pyramids import shows_the_same, ways_to_extend

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage
 
-from gleason_jax.errors import DamagedSlideError, UnsupportedSlideError
+from gleason_jax.common.errors import DamagedSlideError, UnsupportedSlideError
 from gleason_jax.slides import tiles
 from gleason_jax.slides.slide import Level, Pair, check_dimensions
 

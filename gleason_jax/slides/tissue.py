@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from gleason_jax.errors import SlideError
+from gleason_jax.common.errors import SlideError
+from gleason_jax.common.vocabulary import CELL_MM2
 from gleason_jax.slides.colors import measure_colors
 from gleason_jax.slides.glass import glass_color
 from gleason_jax.slides.ink import find_ink
 from gleason_jax.slides.overview import OVERVIEW_CELL_PX, Overview, count_around, read_overview, sum_by_cell
 from gleason_jax.slides.slide import Slide
+from gleason_jax.slides.stain import Density, balancing_table, mean_density, normalization_table
 from gleason_jax.slides.tiles import GLASS
-from gleason_jax.stain import Density, balancing_table, mean_density, normalization_table
-from gleason_jax.vocabulary import CELL_MM2
 
 MIN_CELL_COVER = 0.2
 MIN_PIECE_MM2 = 0.015

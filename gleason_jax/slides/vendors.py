@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import openslide
 
-from gleason_jax.errors import SlideError, UnsupportedSlideError
+from gleason_jax.common.errors import SlideError, UnsupportedSlideError
 from gleason_jax.slides import tiles
 from gleason_jax.slides.slide import Level, Pair, Scene
 

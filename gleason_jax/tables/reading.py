@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.tables import columns, sheets
 from gleason_jax.tables.columns import column_name
 from gleason_jax.tables.rows import Row, RowError, raise_together

@@ -14,7 +14,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import nnx
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 
 # Version 1 has no index. Its arrays lie in the order of the state's leaves.
 FORMAT_VERSION = 2

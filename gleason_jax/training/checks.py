@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from gleason_jax.errors import TrainingError, UsageError
+from gleason_jax.common.errors import TrainingError, UsageError
+from gleason_jax.common.vocabulary import CLASSES
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.source import TRAIN, Source
 from gleason_jax.training.workspace import Workspace
-from gleason_jax.vocabulary import CLASSES
 
 # Guessing gives 0.5, and on the few cases of a held-out fold often somewhat more.
 MIN_AUC = 0.6

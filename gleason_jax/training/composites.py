@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gleason_jax.common.vocabulary import CLASSES, GP3, GP4, GP5, NON_TUMOR
+from gleason_jax.grading.fitting import GradedCells
 from gleason_jax.grading.isup import gleason_score, grade_group
 from gleason_jax.training.held_out import HeldOut
-from gleason_jax.training.second_stage import GradedCells
-from gleason_jax.vocabulary import CLASSES, GP3, GP4, GP5, NON_TUMOR
 
 # Small ones stand for the pieces of tissue that are graded alone.
 _CELLS = (20, 1200)

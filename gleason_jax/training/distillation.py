@@ -6,9 +6,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from gleason_jax.common.vocabulary import CLASSES
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model
-from gleason_jax.networks.xception import Xception
+from gleason_jax.networks.xception.module import Xception
 from gleason_jax.slides.labels import Label
 from gleason_jax.training import checks
 from gleason_jax.training.data.cases import train_split
@@ -21,7 +22,6 @@ from gleason_jax.training.held_out import HeldOut, cell_scores, hold_out
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.system import compute_type, inherit, new_settings, unseen_by, with_split_scores
 from gleason_jax.training.workspace import Workspace, describe_images
-from gleason_jax.vocabulary import CLASSES
 
 # The teacher is asked until it has called this many cells of each class, or has seen every image.
 _SAMPLE_CELLS_A_CLASS = 200

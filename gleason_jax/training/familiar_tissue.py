@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
+from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.grading.familiarity import fit_familiarity
 from gleason_jax.inference.engine import Engine
 from gleason_jax.inference.plan import Chunk
@@ -13,7 +14,6 @@ from gleason_jax.models.model import Model
 from gleason_jax.training.data.cases import case_numbers
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.held_out import scoring_engine
-from gleason_jax.vocabulary import CELL_UM
 
 _SAMPLE_CELLS = 32_768
 # Cells are sampled in squares of this side, so that most keep their neighbors.

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from gleason_jax.grading.fitting import FOLDS, GradedCells, fit_second_stage, scarce_grades
 from gleason_jax.models.model import Model
 from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.stain import stain_traits
 from gleason_jax.slides.tissue import find_tissue
-from gleason_jax.stain import stain_traits
 from gleason_jax.training.composites import make_composites
 from gleason_jax.training.data.cases import case_numbers
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.held_out import HeldOut, cell_scores, compare_contexts, hold_out, sample_windows
 from gleason_jax.training.lineage import calibrated_on
-from gleason_jax.training.second_stage import FOLDS, GradedCells, fit_second_stage, scarce_grades
 from gleason_jax.training.workspace import OnProgress
 
 DEFAULT_COMPOSITES = 1500

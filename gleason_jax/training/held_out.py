@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 import jax
 import numpy as np
 
+from gleason_jax.common.vocabulary import CLASSES, NON_TUMOR, Context
+from gleason_jax.grading.metrics import auc, quadratic_kappa, share
 from gleason_jax.inference.devices import device_limits
 from gleason_jax.inference.engine import Engine
-from gleason_jax.metrics import auc, quadratic_kappa, share
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
 from gleason_jax.slides.tiles import GLASS
 from gleason_jax.training.data.cell_store import StoredImage
-from gleason_jax.vocabulary import CLASSES, NON_TUMOR, Context
 
 # `tissue` stays a model's default unless its kappa is this much under that of `window`.
 CONTEXT_TOLERANCE = 0.01

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import jax
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 
 
 def join_processes(coordinator: str | None, processes: int | None, process_id: int | None) -> None:

@@ -15,7 +15,7 @@ import optax
 from flax import nnx
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from gleason_jax.errors import TrainingError, UsageError
+from gleason_jax.common.errors import TrainingError, UsageError
 from gleason_jax.inference.devices import COMPILER_OPTIONS, check_allocated_gpus
 from gleason_jax.networks.network import Network
 from gleason_jax.training.checkpoints import Checkpoints, State

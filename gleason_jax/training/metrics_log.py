@@ -3,8 +3,8 @@
 import time
 from pathlib import Path
 
-from gleason_jax import json_lines
-from gleason_jax.files import replacing
+from gleason_jax.common import json_lines
+from gleason_jax.common.files import replacing
 
 
 class MetricsLog:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from gleason_jax.errors import UsageError
-from gleason_jax.networks.architecture import SKIP, Architecture
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import WINDOW_CELLS
+from gleason_jax.networks.xception.architecture import SKIP, Architecture
 from gleason_jax.training.recipe import AdamW, Augmentation, Recipe, RmsProp, Sampling, Stage, Teacher, read_settings
-from gleason_jax.vocabulary import WINDOW_CELLS
 
 _PAPER_SAMPLING = Sampling(sheet_cells=WINDOW_CELLS, collage_share=0.25, zoom=0)
 

@@ -6,23 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
-from gleason_jax.errors import UsageError
-from gleason_jax.files import fingerprint
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.files import fingerprint
+from gleason_jax.common.vocabulary import GRADES
+from gleason_jax.grading.fitting import FOLDS, MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
 from gleason_jax.grading.isup import grade_index
+from gleason_jax.grading.metrics import share
 from gleason_jax.inference.engine import Engine
-from gleason_jax.metrics import share
 from gleason_jax.models.folder import save_model
 from gleason_jax.models.model import Model
-from gleason_jax.runs.inputs import SlideRequest
-from gleason_jax.runs.pipeline import map_slides
+from gleason_jax.pipeline.heatmaps import map_slides
+from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.tables import name_key
 from gleason_jax.training import checks
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions, Source
 from gleason_jax.training.lineage import calibrated_on, derived_notice
-from gleason_jax.training.second_stage import FOLDS, MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
 from gleason_jax.training.workspace import Workspace
-from gleason_jax.vocabulary import GRADES
 
 
 def recalibrate(

@@ -17,12 +17,12 @@ from pydantic import (
     model_validator,
 )
 
-from gleason_jax.errors import UsageError, describe_validation
+from gleason_jax.common.errors import UsageError, describe_validation
+from gleason_jax.common.vocabulary import TrainingPrecision
 from gleason_jax.models.model import PixelSize
-from gleason_jax.networks.architecture import Architecture
 from gleason_jax.networks.resnet import IMAGENET_RESNET18
-from gleason_jax.stain import TYPICAL_HE, Density
-from gleason_jax.vocabulary import TrainingPrecision
+from gleason_jax.networks.xception.architecture import Architecture
+from gleason_jax.slides.stain import TYPICAL_HE, Density
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -11,14 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gleason_jax import __version__
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.installation import VERSION
+from gleason_jax.common.vocabulary import CLASSES, TrainingPrecision
 from gleason_jax.inference.devices import training_precision
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.resnet import ResNet18, load_torch_weights
 from gleason_jax.networks.weights import Weights
-from gleason_jax.networks.xception import Xception
+from gleason_jax.networks.xception.module import Xception
 from gleason_jax.training import checks
 from gleason_jax.training.data.cases import assign_folds, case_numbers, train_split
 from gleason_jax.training.data.cell_store import StoredImage
@@ -30,7 +31,6 @@ from gleason_jax.training.held_out import hold_out
 from gleason_jax.training.lineage import derived_notice
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.workspace import Workspace, describe_images
-from gleason_jax.vocabulary import CLASSES, TrainingPrecision
 
 PRETRAINING = "pretraining"
 
@@ -185,7 +185,7 @@ def new_settings(
         notice=derived_notice(parent.settings, f"{change} on {len(images):,} images") if parent else "",
         licence=parent.settings.licence if parent else "",
         provenance={
-            "gleason_jax": __version__,
+            "gleason_jax": VERSION,
             "recipe": recipe.model_dump(mode="json"),
             "images": len(images),
             "parent": parent.label if parent else None,

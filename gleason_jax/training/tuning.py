@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gleason_jax.errors import TrainingError, UsageError
-from gleason_jax.files import write_json
+from gleason_jax.common.errors import TrainingError, UsageError
+from gleason_jax.common.files import write_json
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
 from gleason_jax.training import checks

@@ -13,13 +13,13 @@ import jax
 import safetensors.numpy
 from jax.experimental import multihost_utils
 
-from gleason_jax.errors import UsageError
-from gleason_jax.files import write_json
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.files import write_json
+from gleason_jax.common.threads import usable_cores
 from gleason_jax.inference.devices import enable_compilation_cache
 from gleason_jax.models.folder import SETTINGS_FILE, save_arrays
 from gleason_jax.networks.network import Network
 from gleason_jax.networks.weights import Weights
-from gleason_jax.threads import usable_cores
 from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cell_store import CellStore, StoredImage
 from gleason_jax.training.data.sheets import SheetSampler

@@ -7,7 +7,7 @@ import pytest
 import safetensors.numpy
 from flax import nnx
 
-from gleason_jax.networks.densenet import DenseNet, imagenet_densenet
+from gleason_jax.networks.densenet.module import DenseNet, imagenet_densenet
 from gleason_jax.networks.resnet import ResNet18
 from tests.against_torchvision import seeded
 

@@ -13,7 +13,7 @@ from gleason_jax.assistant.database import Database
 from gleason_jax.assistant.server import create_app
 from gleason_jax.models.classifier import Classifier, ClassifierSettings
 from gleason_jax.models.folder import save_classifier
-from gleason_jax.networks.densenet import imagenet_densenet
+from gleason_jax.networks.densenet.module import imagenet_densenet
 from tests import drawing
 
 PASSWORD = "a long enough password"

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gleason_jax import predict_case
-from gleason_jax.vocabulary import CLASSES
+from gleason_jax.common.vocabulary import CLASSES
 
 
 def patch(called):

@@ -10,8 +10,8 @@ from scipy.special import expit, softmax
 
 from gleason_jax import Explainer, UsageError
 from gleason_jax.inference.folded_densenet import FoldedDenseNet
-from gleason_jax.networks.densenet import DenseNet, imagenet_densenet
-from gleason_jax.networks.xception import Xception
+from gleason_jax.networks.densenet.module import DenseNet, imagenet_densenet
+from gleason_jax.networks.xception.module import Xception
 from tests import drawing
 from tests.assistant.conftest import picture
 from tests.command import rows, run

@@ -10,7 +10,7 @@ import pytest
 import safetensors.numpy
 from huggingface_hub import errors
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.networks.vit.pretrained import load_encoder
 from tests.encoders import seeded
 

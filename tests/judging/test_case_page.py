@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from gleason_jax.grading.result import SlideResult
+from gleason_jax.pipeline.finishing import with_overlay
 from gleason_jax.reports.cohort import write_report
-from gleason_jax.reports.slide_outputs import apply_second_stage
-from gleason_jax.runs.inputs import SlideRequest
-from gleason_jax.runs.planning import Planner
-from gleason_jax.runs.plans import Plan, Shard
-from gleason_jax.runs.report_pages import case_page
-from gleason_jax.runs.results import FinishedSlide, SlideResult
-from gleason_jax.runs.store import ResultStore
+from gleason_jax.results.planning import Planner
+from gleason_jax.results.plans import Plan, Shard
+from gleason_jax.results.report_pages import case_page
+from gleason_jax.results.slide_files import FinishedSlide
+from gleason_jax.results.store import ResultStore
+from gleason_jax.slides.requests import SlideRequest
 from tests.heatmaps import heatmap_of
 from tests.test_cores import BY_RULE, core, heatmap, slide
 
@@ -40,7 +41,7 @@ def report(tmp_path_factory):
     for planned, (*_, one) in zip(plan.slides, listed, strict=True):
         finished = FinishedSlide(SlideResult(planned.slide, "failed", BY_RULE.label, "tissue", "It is damaged."))
         if one:
-            graded = apply_second_stage(BY_RULE, slide(one), one, None)
+            graded = with_overlay(BY_RULE.second_stage, slide(one), one, None)
             finished = FinishedSlide(graded.result, {"heatmap": one.as_npz(), **graded.contents})
         store.add(planned, planned.sources[0], finished)
     return write_report(store.folder, BY_RULE, close_ups=0).index.parent

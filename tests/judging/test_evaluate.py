@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.evaluation.names import SlideIndex
 from gleason_jax.grading.heatmap import Heatmap
+from gleason_jax.grading.metrics import confusion, kappa
 from gleason_jax.grading.thresholds import Thresholds
-from gleason_jax.metrics import confusion, kappa
 from gleason_jax.models.folder import load_model, save_model
-from gleason_jax.vocabulary import GRADES
 from tests.command import run
 
 # eTables 2B and 5 of Nagpal et al. 2020 as counts, with the reference in rows.

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import gleason_jax
+from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
 from gleason_jax.models.folder import load_model, save_model
@@ -22,7 +23,6 @@ from gleason_jax.reports.html import PAGES, write_page
 from gleason_jax.slides.annotations import read_regions
 from gleason_jax.slides.label_maps import map_regions
 from gleason_jax.slides.slide import Slide
-from gleason_jax.vocabulary import GRADES
 from tests import drawing
 from tests.command import rows, run
 from tests.training import lab

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gleason_jax.files import fingerprint
+from gleason_jax.common.files import fingerprint
 from gleason_jax.models.folder import load_model, save_model
 from tests import drawing
 from tests.command import run

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gleason_jax.errors import UsageError
-from gleason_jax.networks.architecture import OPTIONS, SKIP, Architecture
-from gleason_jax.networks.supernet import COLUMNS, as_table
+from gleason_jax.common.errors import UsageError
+from gleason_jax.networks.xception.architecture import OPTIONS, SKIP, Architecture
+from gleason_jax.networks.xception.supernet import COLUMNS, as_table
 from gleason_jax.search import speed
 from gleason_jax.search.controller import IS_OPTION, Controller
 from gleason_jax.search.generated import GeneratedSheets

@@ -10,8 +10,8 @@ import safetensors.numpy
 
 from benchmarks.timing import compilations_of
 from gleason_jax.models.folder import load_model
-from gleason_jax.networks.architecture import DECISIONS, KERNELS
-from gleason_jax.networks.supernet import as_table
+from gleason_jax.networks.xception.architecture import DECISIONS, KERNELS
+from gleason_jax.networks.xception.supernet import as_table
 from gleason_jax.search import run as searching
 from gleason_jax.search import speed
 from gleason_jax.training import system, workspace

@@ -3,10 +3,10 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from gleason_jax.networks.architecture import SKIP, Architecture
-from gleason_jax.networks.size import flops, parameter_count
-from gleason_jax.networks.supernet import Supernet, as_table
-from gleason_jax.networks.xception import Xception
+from gleason_jax.networks.xception.architecture import SKIP, Architecture
+from gleason_jax.networks.xception.module import Xception
+from gleason_jax.networks.xception.size import flops, parameter_count
+from gleason_jax.networks.xception.supernet import Supernet, as_table
 
 WIDTH = 0.02
 PIXELS = np.random.default_rng(0).integers(0, 256, (2, 128, 128, 3), np.uint8)

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from gleason_jax.networks.architecture import SKIP
+from gleason_jax.networks.xception.architecture import SKIP
 from gleason_jax.training.data.cell_store import CellStore
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.slides.annotations import read_regions
 from gleason_jax.slides.labels import Label, resolve_labels
 from gleason_jax.training.data.discovery import find_sources

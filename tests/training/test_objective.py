@@ -8,7 +8,7 @@ import numpy as np
 import optax
 import pytest
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.slides.labels import Label
 from gleason_jax.training.augmentation import augment, shift_hue_and_saturation
 from gleason_jax.training.data.sheets import Sheet

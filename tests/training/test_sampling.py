@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.slides.labels import Label
 from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cases import assign_folds, case_numbers

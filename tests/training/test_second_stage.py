@@ -3,13 +3,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from gleason_jax.common.vocabulary import GRADES
+from gleason_jax.grading.fitting import GradedCells, fit_second_stage
 from gleason_jax.grading.grade import grade_cells
 from gleason_jax.grading.isup import grade_index
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.training.composites import make_composites
 from gleason_jax.training.held_out import compare_contexts
-from gleason_jax.training.second_stage import GradedCells, fit_second_stage
-from gleason_jax.vocabulary import GRADES
 
 SURE = np.eye(4) * 0.98 + 0.005
 # By grade group: cells of each class.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.networks.resnet import load_torch_weights
 from gleason_jax.training import system, workspace
 from gleason_jax.training.presets import SMALL

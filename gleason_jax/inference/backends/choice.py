@@ -4,11 +4,11 @@ import sys
 
 import jax
 
+from gleason_jax.common.vocabulary import Context, Precision
 from gleason_jax.inference.backends import Backend
 from gleason_jax.inference.backends.xla import XlaBackend
 from gleason_jax.inference.devices import bits_of, uses_cpu_kernels
 from gleason_jax.models.model import ModelSettings
-from gleason_jax.vocabulary import Context, Precision
 from gleason_kernels.machine import kernels_are_off
 
 
@@ -22,7 +22,7 @@ def choose_backend(
         return CpuBackend(settings.architecture, bits_of(precision), group_px or sys.maxsize)
     plain = XlaBackend(settings.architecture, precision, device.platform, group_px)
     if device.platform == "gpu" and context == "tissue" and not kernels_are_off():
-        from gleason_jax.inference.backends.gpu import with_kernels
+        from gleason_jax.inference.backends.gpu.backend import with_kernels
 
         return with_kernels(plain, settings.cell_px, device)
     return plain

@@ -12,9 +12,10 @@ import jax
 
 from gleason_jax.inference.backends import Maps
 from gleason_jax.inference.backends.stages import ENTRY_STAGES, TEXTURE_STAGE, in_groups
-from gleason_jax.networks.architecture import Architecture, Layer, Module
-from gleason_jax.networks.forward import INPUT_SCALE, POOL_PADDING, forward, padding
-from gleason_jax.networks.weights import Weights, fold_batch_norm
+from gleason_jax.networks.weights import Weights
+from gleason_jax.networks.xception.architecture import Architecture, Layer, Module
+from gleason_jax.networks.xception.forward import INPUT_SCALE, POOL_PADDING, forward, padding
+from gleason_jax.networks.xception.weights import fold_batch_norm
 from gleason_kernels.cpu.fused import Blocks, PackedLayer, Window, fused_layer, in_lanes, pack_layer, unwritten
 
 Margins = tuple[int, int]

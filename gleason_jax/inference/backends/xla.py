@@ -16,8 +16,9 @@ from jax.typing import DTypeLike
 import gleason_kernels
 from gleason_jax.inference.backends import Maps
 from gleason_jax.inference.backends.stages import ENTRY_STAGES, TEXTURE_STAGE, in_groups
-from gleason_jax.networks.architecture import Architecture, Layer, Module
-from gleason_jax.networks.forward import (
+from gleason_jax.networks.weights import Weights
+from gleason_jax.networks.xception.architecture import Architecture, Layer, Module
+from gleason_jax.networks.xception.forward import (
     INPUT_SCALE,
     WHITE,
     LayerSteps,
@@ -27,7 +28,7 @@ from gleason_jax.networks.forward import (
     forward,
     padding,
 )
-from gleason_jax.networks.weights import Weights, fold_batch_norm
+from gleason_jax.networks.xception.weights import fold_batch_norm
 
 FoldedWeights = Mapping[str, Mapping[str, jax.Array]]
 Stage = Callable[[Operations, object], object]

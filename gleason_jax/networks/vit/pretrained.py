@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError
 from yaml import YAMLError
 
-from gleason_jax.errors import UsageError, describe_validation
+from gleason_jax.common.errors import UsageError, describe_validation
 from gleason_jax.networks.vit.checkpoint import Checkpoint
 from gleason_jax.networks.vit.config import ViTConfig
 from gleason_jax.networks.vit.from_timm import timm_input, timm_layout

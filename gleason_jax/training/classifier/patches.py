@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.slides.annotations import UNCLASSIFIED
 from gleason_jax.slides.labels import Label, parse_label, plain_name
 from gleason_jax.slides.tiles import GLASS
@@ -36,7 +36,7 @@ def with_class_labels(options: DataOptions, classes: Sequence[str]) -> DataOptio
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class OutlinedArea:
     """All of an image that is of one class."""
 
     image: StoredImage
@@ -62,7 +62,7 @@ class Region:
         return Patch(self.image.crop(self.image.pixels, *best[1:], span, span, GLASS), np.array(self.class_index == 0))
 
 
-def find_regions(image: StoredImage, classes: Sequence[str]) -> list[Region]:
+def find_regions(image: StoredImage, classes: Sequence[str]) -> list[OutlinedArea]:
     """Finds the image's region of each class that it shows.
 
     A class such as `tumor` or `GP4` is found by the labels. Any other is the slide's diagnosis, within its tumor.
@@ -73,7 +73,7 @@ def find_regions(image: StoredImage, classes: Sequence[str]) -> list[Region]:
         problem = f"the diagnosis '{source.diagnosis or source.label}'" if diagnosis else "no diagnosis"
         raise UsageError(f"{source.image} has {problem}. A table's diagnosis column must give {' or '.join(classes)}.")
     regions = [
-        Region(image, index, _TUMOR if label is None or label == Label.TUMOR else (label,))
+        OutlinedArea(image, index, _TUMOR if label is None or label == Label.TUMOR else (label,))
         for index, label in enumerate(own)
         if label is not None or names[index] == diagnosis
     ]
@@ -86,12 +86,12 @@ def find_regions(image: StoredImage, classes: Sequence[str]) -> list[Region]:
 class PatchSampler:
     """Draws a class, a slide, and one of that slide's patches, in one of eight orientations."""
 
-    regions: Sequence[Region]
+    regions: Sequence[OutlinedArea]
     settings: Selection
     seed: int
 
     @functools.cached_property
-    def _by_class(self) -> list[list[Region]]:
+    def _by_class(self) -> list[list[OutlinedArea]]:
         return [[region for region in self.regions if region.class_index == index] for index in (0, 1)]
 
     def __call__(self, index: int) -> Patch:

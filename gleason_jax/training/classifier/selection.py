@@ -14,18 +14,18 @@ import safetensors.numpy
 from scipy.special import expit
 from sklearn.model_selection import StratifiedGroupKFold
 
-from gleason_jax import __version__
-from gleason_jax.errors import TrainingError, UsageError
-from gleason_jax.files import write_json
+from gleason_jax.common.errors import TrainingError, UsageError
+from gleason_jax.common.files import write_json
+from gleason_jax.common.installation import VERSION
+from gleason_jax.grading.metrics import auc, bootstrap
 from gleason_jax.inference.folded_densenet import FoldedDenseNet
-from gleason_jax.metrics import auc, bootstrap
 from gleason_jax.models.classifier import Classifier, ClassifierSettings
 from gleason_jax.models.folder import load_any_model, save_classifier
-from gleason_jax.networks.densenet import DenseNet, imagenet_densenet
+from gleason_jax.networks.densenet.module import DenseNet, imagenet_densenet
 from gleason_jax.networks.network import Network
 from gleason_jax.networks.weights import Weights
 from gleason_jax.training import checks
-from gleason_jax.training.classifier.patches import Patch, PatchSampler, Region, find_regions, with_class_labels
+from gleason_jax.training.classifier.patches import OutlinedArea, Patch, PatchSampler, find_regions, with_class_labels
 from gleason_jax.training.classifier.settings import Selection, Sgd
 from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cases import case_numbers, train_split
@@ -81,14 +81,14 @@ def select(images: Sequence[StoredImage], workspace: Workspace, settings: Select
         **settings.model_dump(include={"classes", "mpp", "patch_px"}),
         trained=True,
         notice=checks.accept(problems, workspace),
-        provenance={"gleason_jax": __version__, "selection": settings.model_dump(mode="json"), **provenance},
+        provenance={"gleason_jax": VERSION, "selection": settings.model_dump(mode="json"), **provenance},
         trained_on=tuple(sorted({image.fingerprint for image in images if image.source.split != TEST})),
     )
     save_classifier(classifier := Classifier(described, weights), workspace.out)
     return classifier
 
 
-def _split(images: Sequence[StoredImage], settings: Selection) -> dict[str, list[Region]]:
+def _split(images: Sequence[StoredImage], settings: Selection) -> dict[str, list[OutlinedArea]]:
     """A tuning or validation split that the data lacks is a fifth of the training cases."""
     training = train_split(images)
     regions = {image: find_regions(image, settings.classes) for image in images}
@@ -103,7 +103,7 @@ def _split(images: Sequence[StoredImage], settings: Selection) -> dict[str, list
         folds = StratifiedGroupKFold(_HELD_OUT_FOLDS, shuffle=True, random_state=settings.seed)
         for name, (_, held) in zip(lacking, folds.split(cases, main_classes, cases), strict=False):
             split_of |= {training[number]: name for number in held}
-    splits: dict[str, list[Region]] = {}
+    splits: dict[str, list[OutlinedArea]] = {}
     for name in (TRAIN, TUNE, VALIDATION, TEST):
         splits[name] = [region for image in images if split_of[image] == name for region in regions[image]]
         if splits[name] and len({region.class_index for region in splits[name]}) < 2:
@@ -112,7 +112,7 @@ def _split(images: Sequence[StoredImage], settings: Selection) -> dict[str, list
 
 
 def _candidate(
-    number: int, start: Weights, splits: dict[str, list[Region]], workspace: Workspace, settings: Selection
+    number: int, start: Weights, splits: dict[str, list[OutlinedArea]], workspace: Workspace, settings: Selection
 ) -> dict[str, Any]:
     name, generator = f"candidate{number}", np.random.default_rng((settings.seed, number))
     if (record := workspace.folder / name / "scores.json").exists():
@@ -169,7 +169,7 @@ def _weights(workspace: Workspace, candidate: dict[str, Any]) -> Weights:
     return safetensors.numpy.load_file(workspace.weights_file(candidate["name"]))
 
 
-def _score(weights: Weights, regions: Sequence[Region], settings: Selection) -> dict[str, Any]:
+def _score(weights: Weights, regions: Sequence[OutlinedArea], settings: Selection) -> dict[str, Any]:
     """Accuracy and AUC on patches, and on slides by their patches' mean. The AUC's interval draws whole cases."""
     network, count = FoldedDenseNet(weights), settings.scored_patches_per_slide
     p = np.empty((len(regions), count))

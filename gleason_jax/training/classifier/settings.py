@@ -4,10 +4,10 @@ from typing import Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from gleason_jax.common.vocabulary import TrainingPrecision
 from gleason_jax.models.classifier import PatchSide, TwoClasses
-from gleason_jax.networks.dense_structure import IMAGENET_DENSENET121
+from gleason_jax.networks.densenet.structure import IMAGENET_DENSENET121
 from gleason_jax.training.recipe import Reading, Settings, Share
-from gleason_jax.vocabulary import TrainingPrecision
 
 
 class Sgd(Settings):

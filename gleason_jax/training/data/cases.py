@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.slides.labels import Label
 from gleason_jax.tables import name_key
 from gleason_jax.training.data.cell_store import StoredImage

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gleason_jax import stain
-from gleason_jax.errors import SlideError, UsageError
-from gleason_jax.files import fingerprint, replacing
+from gleason_jax.common.errors import SlideError, UsageError
+from gleason_jax.common.files import fingerprint, replacing
+from gleason_jax.common.threads import map_ahead, usable_cores
+from gleason_jax.common.vocabulary import CELL_UM
+from gleason_jax.slides import stain
 from gleason_jax.slides.annotations import Region
 from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_slide
@@ -22,10 +24,8 @@ from gleason_jax.slides.patches import read_patch
 from gleason_jax.slides.reading import check_resolution
 from gleason_jax.slides.slide import Slide
 from gleason_jax.slides.tissue import Tissue, find_tissue
-from gleason_jax.threads import map_ahead, usable_cores
 from gleason_jax.training.data.lookalikes import describe_tissue
 from gleason_jax.training.data.source import DataOptions, Source
-from gleason_jax.vocabulary import CELL_UM
 
 # Part of the name of each image's facts, so a new version reads the slides anew.
 FORMAT_VERSION = 2

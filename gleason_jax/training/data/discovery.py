@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
 from gleason_jax.slides.annotations import ANNOTATION_SUFFIXES
 from gleason_jax.slides.folders import PICTURE_SUFFIXES, slides_in
 from gleason_jax.slides.label_maps import MASK_SCHEMES

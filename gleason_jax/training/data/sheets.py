@@ -16,13 +16,13 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from gleason_jax.errors import UsageError
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import WINDOW_CELLS
 from gleason_jax.slides.label_maps import LABELS_A_CELL
 from gleason_jax.slides.labels import Label
 from gleason_jax.slides.tiles import GLASS
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.recipe import Sampling
-from gleason_jax.vocabulary import WINDOW_CELLS
 
 # Collage tiles are measured in half cells.
 _TILE_SIDES = (2, 2, 3, 3, 4)

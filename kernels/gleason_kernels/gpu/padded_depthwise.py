@@ -49,7 +49,7 @@ def _sweep(images: jax.Array, kernel: jax.Array, partner: jax.Array | None) -> t
 
     @plgpu.inline_mgpu(
         arg_types=(layout, *[plgpu.RefType()] * (3 + len(partners))),
-        return_type=plgpu.ShapeDtypeStruct(totals_shape, jnp.float32, layout=layout),
+        return_type=plgpu.ShapeDtypeStruct(totals_shape, np.dtype(np.float32), layout=layout),
     )
     def convolve_tile(_: object, totals: Any, taps: Any, result: Any, framed: Any, *others: Any) -> Any:
         sums, by_tap = DepthwiseSums(taps), np.array(totals.registers)

@@ -118,8 +118,8 @@ def pool_and_add(
 
             def multiply(sums: Any) -> jax.Array:
                 for start in range(0, inputs, _INPUTS_AT_ONCE):
-                    some = pl.ds(start, min(_INPUTS_AT_ONCE, inputs - start))
-                    operand = gathered(tiles_ref.at[:, some], shortcut_ref.at[tile], inputs, some.size)
+                    some = pl.ds(start, width := min(_INPUTS_AT_ONCE, inputs - start))
+                    operand = gathered(tiles_ref.at[:, some], shortcut_ref.at[tile], inputs, width)
                     plgpu.wgmma_wait(0)
                     plgpu.wgmma(sums, operand, own_kernel.at[some])
                 return sums[...]

@@ -18,9 +18,8 @@ class Index:
     """A 32-bit integer that differs between threads. Division takes it to be non-negative."""
 
     def __init__(self, value: "ir.Value | Index | int") -> None:
-        if isinstance(value, int):
-            value = mgpu.c(value, ir.IntegerType.get_signless(32))
-        self.value: ir.Value = value.value if isinstance(value, Index) else value
+        known = value.value if isinstance(value, Index) else value
+        self.value: ir.Value = mgpu.c(known, ir.IntegerType.get_signless(32)) if isinstance(known, int) else known
 
     def __add__(self, other: "Index | int") -> "Index":
         return Index(arith.addi(self.value, Index(other).value))

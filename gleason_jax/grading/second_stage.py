@@ -1,0 +1,38 @@
+"""From a slide's heatmap to its whole result: grade, pieces, cores and flags."""
+
+from dataclasses import dataclass, replace
+
+from gleason_jax.grading.cores import grade_cores
+from gleason_jax.grading.flags import UsualStain, quality_flags
+from gleason_jax.grading.grade import grade_heatmap
+from gleason_jax.grading.heatmap import Heatmap
+from gleason_jax.grading.pieces import grade_pieces
+from gleason_jax.grading.result import SlideResult
+from gleason_jax.grading.svm import Svm
+from gleason_jax.grading.thresholds import Thresholds
+
+
+@dataclass(frozen=True)
+class SecondStage:
+    """All that a model needs after its networks have made a heatmap."""
+
+    label: str
+    notice: str
+    thresholds: Thresholds
+    svm: Svm | None
+    usual_stain: UsualStain
+
+    def graded(self, result: SlideResult, heatmap: Heatmap) -> SlideResult:
+        """Fills in all that the heatmap says of the slide."""
+        grading = grade_heatmap(heatmap, self.thresholds, self.svm)
+        pieces = grade_pieces(heatmap, self.thresholds, self.svm)
+        return replace(
+            result,
+            model=self.label,
+            thresholds=self.thresholds,
+            notice=self.notice,
+            grading=grading,
+            pieces=pieces,
+            cores=grade_cores(heatmap, pieces, self.thresholds, self.svm, result.stated_cores),
+            flags=quality_flags(grading, heatmap, result.quality, self.thresholds, self.usual_stain),
+        )

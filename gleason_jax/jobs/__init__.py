@@ -1,1 +1,0 @@
-"""A whole grading job: who grades the slides, and what is stored."""

@@ -1,0 +1,1 @@
+"""DenseNet-121: its structure and the Flax module."""

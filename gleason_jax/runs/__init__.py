@@ -1,1 +1,0 @@
-"""Many slides: finding them, moving them through the engine, and storing the results."""

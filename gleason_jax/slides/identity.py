@@ -1,0 +1,79 @@
+"""Telling whether a slide's files are still the ones that were graded, and where they may have gone."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from gleason_jax.common.files import SAMPLE_BYTES, digest, fingerprint
+from gleason_jax.slides.folders import parts_of
+
+# Slides of up to 8 MB are hashed whole. More would slow grading.
+_SAMPLES = 128
+
+NO_FILE = digest([()])
+
+
+def file_state(slide: Path) -> str:
+    """A hash of sizes and times, which costs no reading. Any change alters it, and so does a `chmod` or a copy."""
+    return digest([_state(part) for part in parts_of(slide)])
+
+
+def file_content(slide: Path) -> str:
+    """The slide's size and a hash of its bytes, which a move or a `chmod` leaves alone. Empty if it cannot be read.
+
+    A large slide is only sampled, so its modification time counts too.
+    """
+    parts, size = _regular_parts(slide), file_size(slide)
+    is_sampled = size > _SAMPLES * SAMPLE_BYTES
+    try:
+        stats = {part: part.stat() for part in parts}
+        hashes = [
+            fingerprint(part, _SAMPLES * stat.st_size // size + 1 if is_sampled else _SAMPLES)
+            for part, stat in stats.items()
+        ]
+    except OSError:
+        return ""
+    dated = f"@{int(max(stat.st_mtime for stat in stats.values()))}" if is_sampled else ""
+    return f"{size}-{digest(hashes)}{dated}" if parts else ""
+
+
+def undated(content: str) -> str:
+    """A `file_content` without its time: enough to know a slide by, but not to keep its result."""
+    return content.partition("@")[0]
+
+
+def content_size(content: str) -> int:
+    """The bytes of the slide that `file_content` was given."""
+    return int(content.partition("-")[0])
+
+
+def file_size(slide: Path) -> int:
+    """The bytes in all of a slide's files."""
+    return sum(state[0] for part in _regular_parts(slide) if (state := _state(part)))
+
+
+def endings(location: Path) -> Iterator[Path]:
+    """`a/b/c`, `b/c` and `c` for `/a/b/c`: what may be left of a path when a folder above it has moved."""
+    return (Path(*location.parts[start:]) for start in range(1, len(location.parts)))
+
+
+def find_unchanged(location: Path, state: str, content: str, results: Path) -> Path | None:
+    """The slide as it was graded: where it was, or where it lies if it has moved along with the folder `results`."""
+    folders = results.resolve(), *results.resolve().parents
+    for place in (location, *(folder / ending for folder in folders for ending in endings(location))):
+        if _state(place) and (file_state(place) == state or (content and file_content(place) == content)):
+            return place
+    return None
+
+
+def _regular_parts(slide: Path) -> list[Path]:
+    # Opening a pipe would wait for ever.
+    return [part for part in parts_of(slide) if _state(part) and part.is_file()]
+
+
+def _state(path: Path) -> tuple[int, ...]:
+    """The time of the last change of any kind is in it, because copying can keep a file's size and date."""
+    try:
+        found = path.stat()
+    except OSError:
+        return ()
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -1,0 +1,58 @@
+"""The program of a reader process. See `readers`."""
+
+import os
+import pickle
+import queue
+import sys
+import threading
+import time
+
+import gleason_jax.slides.survey  # noqa: F401 Loaded while the run is still starting.
+from gleason_jax.common.errors import SlideError
+
+_SIGN_OF_LIFE_SECONDS = 0.2
+
+
+def main() -> None:
+    # What a library prints must not get among the answers.
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    jobs: queue.SimpleQueue[tuple] = queue.SimpleQueue()
+    sending, last_sent, is_busy = threading.Lock(), 0.0, False
+
+    def listen() -> None:
+        try:
+            while True:
+                jobs.put(pickle.load(sys.stdin.buffer))
+        finally:
+            # Even in the middle of a job, so that a killed run leaves nothing behind.
+            os._exit(0)
+
+    def send(answer: object, ends_job: bool) -> None:
+        nonlocal last_sent, is_busy
+        with sending:
+            # After an error, other threads may still be decoding tiles of the job that has ended.
+            if is_busy:
+                last_sent, is_busy = time.monotonic(), not ends_job
+                pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+                answers.flush()
+
+    def on_tile() -> None:
+        if time.monotonic() - last_sent > _SIGN_OF_LIFE_SECONDS:
+            send(None, ends_job=False)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        function, arguments = jobs.get()
+        is_busy = True
+        send(None, ends_job=False)
+        try:
+            send((function(*arguments, on_tile), None), ends_job=True)
+        except (SlideError, OSError) as error:
+            send((None, str(error)), ends_job=True)
+        except Exception as error:  # A file broken in a way nobody foresaw must not end the whole cohort.
+            send((None, f"The slide cannot be read: {type(error).__name__}: {error}"), ends_job=True)
+
+
+if __name__ == "__main__":
+    main()

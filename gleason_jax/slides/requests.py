@@ -1,0 +1,98 @@
+"""From the slides, folders and manifests that a user names to the list of slides to grade."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gleason_jax.common.errors import UsageError
+from gleason_jax.slides.folders import is_dicom, parts_of, slides_in
+from gleason_jax.slides.pixel_size import check_fallback, mpp_in
+from gleason_jax.tables import TABLE_SUFFIXES, Row, check_cases_filled, columns, is_he, name_key, parse_rows, read_table
+
+
+@dataclass(frozen=True)
+class SlideRequest:
+    path: Path
+    # Used only if the slide's own pixel size is missing or absurd.
+    fallback_mpp: float | None = None
+    # From a manifest; they overrule what the slide states or looks like.
+    mpp: float | None = None
+    stain: str | None = None
+    # Empty if a manifest's case column gives none, and `None` if there is no such column.
+    case: str | None = None
+    # How many cores a manifest says that the slide holds.
+    cores: int | None = None
+    # A manifest's other columns as (header, text), in its order and under its own headers. `None` without a manifest.
+    other_columns: tuple[tuple[str, str], ...] | None = None
+    # The manifest that lists it.
+    manifest: Path | None = None
+
+    def absolute(self) -> "SlideRequest":
+        """For another process, which has another working folder."""
+        return replace(self, path=self.path.absolute())
+
+    @property
+    def is_stated_he(self) -> bool:
+        return bool(self.stain and is_he(self.stain))
+
+
+def collect_requests(inputs: Iterable[Path], fallback_mpp: float | None = None) -> list[SlideRequest]:
+    """One request a slide, in the order given, however often it or its parts are named."""
+    check_fallback(fallback_mpp)
+    requests: dict[str, SlideRequest] = {}
+    for source in inputs:
+        found = list(_requests_in(source))
+        if not found:
+            raise UsageError(f"There are no slides in {source}.")
+        for request in found:
+            path = parts_of(request.path)[0] if is_dicom(request.path) else request.path
+            request, key = replace(request, path=path, fallback_mpp=fallback_mpp), os.path.realpath(path)
+            requests[key] = _merged(requests.get(key, request), request)
+    return list(requests.values())
+
+
+def _requests_in(source: Path) -> Iterator[SlideRequest]:
+    if os.path.isdir(source):
+        yield from map(SlideRequest, slides_in(source))
+    elif source.suffix.lower() in TABLE_SUFFIXES:
+        check_cases_filled(rows := read_table(source, *columns.SLIDE))
+        yield from parse_rows(rows, _listed)
+    elif os.path.exists(source):
+        yield SlideRequest(source)
+    else:
+        raise UsageError(f"{source} does not exist.")
+
+
+def _listed(row: Row) -> SlideRequest:
+    path = row.path(row.column(columns.SLIDE))
+    # A DICOM slide is often known by its folder.
+    if os.path.isdir(path) and len(inside := list(slides_in(path))) == 1:
+        (path,) = inside
+    used = {row.column(names) for names in (columns.SLIDE, columns.MPP, columns.STAIN, columns.CORES, columns.CASE)}
+    return SlideRequest(
+        path,
+        mpp=mpp_in(row),
+        stain=row.stain,
+        case=(row.case or "") if row.has(columns.CASE) else None,
+        cores=_cores(row),
+        other_columns=tuple((header, row[name]) for name, header in row.headers.items() if name not in used),
+        manifest=row.table,
+    )
+
+
+def _cores(row: Row) -> int | None:
+    cores = row.number(column := row.column(columns.CORES))
+    if cores is not None and not (cores >= 1 and cores.is_integer()):
+        raise row.error(f"{column} is {row[column]}; it must be a whole number from 1.")
+    return None if cores is None else int(cores)
+
+
+def _merged(first: SlideRequest, second: SlideRequest) -> SlideRequest:
+    """One slide that is named twice, with what either naming knows of it."""
+    for field, meaning in (("mpp", float), ("stain", is_he), ("case", name_key), ("cores", int)):
+        one, other = getattr(first, field), getattr(second, field)
+        if one and other and meaning(one) != meaning(other):
+            raise UsageError(f"{first.path} is listed twice, with {field} {one} and {other}.")
+    stated = {name: value for name, value in vars(second).items() if value is not None and not getattr(first, name)}
+    return replace(first, **stated)

@@ -1,0 +1,1 @@
+"""What pages and servers share: guards and styles."""
