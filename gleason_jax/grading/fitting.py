@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -82,7 +82,7 @@ def fit_second_stage(slides: Sequence[GradedCells]) -> FittedStage:
     report: dict = {"slides": dict(zip(GRADES, np.bincount(grades, minlength=len(GRADES)).tolist(), strict=True))}
     cases = [slide.case for slide in slides]
     splits = split_by_case(cases)
-    thresholds = _fit_thresholds(slides, splits) if splits else Thresholds()
+    thresholds = fit_thresholds(slides, Thresholds())
     if scarce_grades(slides, MIN_SLIDES_A_GRADE):
         return FittedStage(thresholds, None, report)
     features = np.array([slide_features(s.probabilities, cell_classes(s.probabilities, thresholds)) for s in slides])
@@ -111,17 +111,25 @@ def _choose_svm(features: np.ndarray, grades: np.ndarray, cases: Sequence[str], 
     return _SVM_GRID[best if _is_clear_gain(errors[0].astype(float) - errors[best], cases) else 0]
 
 
-def _fit_thresholds(slides: Sequence[GradedCells], splits: _Splits) -> Thresholds:
-    """One threshold at a time. It takes the allowed value nearest the paper's, unless another helps held-out cases."""
-    thresholds = Thresholds()
-    for name in (field.name for field in fields(Thresholds)):
-        paper = getattr(thresholds, name)
-        # Sorted so that a tie goes to the value nearest the paper's.
-        grid = sorted({paper, *_THRESHOLD_GRID}, key=lambda value: abs(value - paper))
+def fit_thresholds(
+    slides: Sequence[GradedCells], start: Thresholds, svm: Svm | None = None, fixed: Collection[str] = ()
+) -> Thresholds:
+    """Fits one threshold at a time for use with `svm`, but for those named in `fixed`.
+
+    Each takes the allowed value nearest to that of `start`, unless another helps held-out cases.
+    """
+    if not (splits := split_by_case([slide.case for slide in slides])):
+        return start
+    thresholds = start
+    for name in (field.name for field in fields(Thresholds) if field.name not in fixed):
+        first = getattr(start, name)
+        # Sorted so that a tie goes to the value nearest the start.
+        grid = sorted({first, *_THRESHOLD_GRID}, key=lambda value: abs(value - first))
         if name == "non_tumor":
-            grid = _best_at_finding_tumor(slides, grid)
+            grid = _best_at_finding_tumor(slides, grid, svm)
         thresholds = replace(thresholds, **{name: grid[0]})
-        errors = np.array([[_error(slide, replace(thresholds, **{name: value})) for slide in slides] for value in grid])
+        tried = [replace(thresholds, **{name: value}) for value in grid]
+        errors = np.array([[_error(slide, one, svm) for slide in slides] for one in tried])
         gains = np.zeros(len(slides))
         for fitted, held in splits:
             gains[held] = errors[0, held] - errors[errors[:, fitted].mean(1).argmin(), held]
@@ -130,7 +138,7 @@ def _fit_thresholds(slides: Sequence[GradedCells], splits: _Splits) -> Threshold
     return thresholds
 
 
-def _best_at_finding_tumor(slides: Sequence[GradedCells], grid: list[float]) -> list[float]:
+def _best_at_finding_tumor(slides: Sequence[GradedCells], grid: list[float], svm: Svm | None) -> list[float]:
     """The values of `non_tumor` that tell real tumor slides from real benign ones best, if there are enough of both.
 
     Outlines take in benign tissue too, so matching their area alone would call benign slides tumor.
@@ -141,21 +149,21 @@ def _best_at_finding_tumor(slides: Sequence[GradedCells], grid: list[float]) -> 
         return grid
 
     def called_tumor(kind: list[GradedCells], value: float) -> float:
-        return float(np.mean([slide.grading(Thresholds(non_tumor=value), None).is_tumor for slide in kind]))
+        return float(np.mean([slide.grading(Thresholds(non_tumor=value), svm).is_tumor for slide in kind]))
 
     merits = np.array([called_tumor(kinds[0], value) - called_tumor(kinds[1], value) for value in grid])
     return list(itertools.compress(grid, np.isclose(merits, merits.max())))
 
 
-def _error(slide: GradedCells, thresholds: Thresholds) -> float:
-    """In 0..1: how far off the shares are where they are known, else whether the ISUP rule misses the grade."""
+def _error(slide: GradedCells, thresholds: Thresholds, svm: Svm | None) -> float:
+    """In 0..1: how far off the shares are where they are known, else whether the grade is missed."""
     classes = cell_classes(slide.probabilities, thresholds)
     if slide.class_shares:
         return float(np.abs(np.bincount(classes, minlength=len(CLASSES)) / len(classes) - slide.class_shares).sum() / 2)
     shares = pattern_shares(classes)
     if slide.pattern_shares:
         return float(np.abs(shares - slide.pattern_shares).sum() / 2) if shares.any() else 1.0
-    return float(not slide.agrees(thresholds, None))
+    return float(not slide.agrees(thresholds, svm))
 
 
 def _is_clear_gain(gains: np.ndarray, cases: Sequence[str]) -> bool:

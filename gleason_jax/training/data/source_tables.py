@@ -8,11 +8,13 @@ from gleason_jax.slides.label_maps import MASK_SCHEMES
 from gleason_jax.slides.pixel_size import mpp_in
 from gleason_jax.tables import Row, StatedGrade, check_cases_filled, columns, parse_rows, read_table, stated_grade
 from gleason_jax.tables.values import SPLITS
+from gleason_jax.training.data.case_grades import CASE_GRADE, with_case_grades, with_repeated_grades_as_cases
 from gleason_jax.training.data.source import Source
 
 # A table of patches may have a slide column too, for where each was cut from.
 _FILE_COLUMNS = ("image", *columns.SLIDE)
 _MASK_SCHEMES = {"": None, **{name: name for name in MASK_SCHEMES}}
+_IS_COARSE = {"": None, "coarse": True, "fine": False}
 
 
 def table_sources(table: Path) -> list[Source]:
@@ -30,12 +32,16 @@ def table_sources(table: Path) -> list[Source]:
 
     check_cases_filled(rows := read_table(table, *columns.SLIDE))
     parse_rows(rows, enter)
-    return [replace(source, squares=tuple(squares.get(image, ()))) for image, source in sources.items()]
+    found = [replace(source, squares=tuple(squares.get(image, ()))) for image, source in sources.items()]
+    if not any(row.has([CASE_GRADE]) for row in rows):
+        found = with_repeated_grades_as_cases(found, table)
+    return with_case_grades(found, table)
 
 
 def row_source(row: Row, image: Path) -> Source:
     split, grade = row.choice("split", SPLITS, "train, tune or test"), stated_grade(row)
-    patterns = set(grade.score or ()) if grade else set()
+    if (case_grade := stated_grade(row, CASE_GRADE)) and not row.case:
+        raise row.error(f"{CASE_GRADE} is filled in, but no case is named.")
     annotation, mask = row.column(columns.ANNOTATION), row.column(columns.MASK)
     return Source(
         image,
@@ -50,10 +56,10 @@ def row_source(row: Row, image: Path) -> Source:
         split="tune" if split == "validation" else split,
         is_validation=split == "validation",
         diagnosis=row.optional("diagnosis"),
-        grade_group=grade.group if grade else None,
-        only_pattern=patterns.pop() if len(patterns) == 1 else None,
+        case_grade=case_grade,
+        is_coarse=row.choice("outline_quality", _IS_COARSE, "coarse or fine"),
         pattern_shares=_pattern_shares(row, grade),
-    )
+    ).with_grade(grade)
 
 
 def _square(row: Row) -> tuple[float, float, float, str]:
