@@ -2,10 +2,12 @@
 
 import os
 
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from gleason_jax.common.errors import DamagedSlideError, SlideError, UnsupportedSlideError
 from gleason_jax.slides.formats import open_slide
@@ -19,6 +21,7 @@ from tests.slide_files import (
     padded,
     page,
     page_of_tiles,
+    seen,
     shrunk,
     tiles_of,
     write_dicom,
@@ -234,3 +237,32 @@ def test_dicom_focal_planes_are_not_scenes(tmp_path):
 def test_a_file_that_changes_while_it_is_open_fails(slide):
     with pytest.raises(SlideError, match="changed"), open_slide(slide):
         drawing.write_slide(slide, drawing.blank(700, 1100))
+
+
+@pytest.mark.parametrize("gap", [None, BLACK])
+@pytest.mark.parametrize("factors", [(2,), (4,), (3, 9), (8,)])
+def test_tissue_that_only_a_reduced_level_shows_fails_the_slide(tmp_path, gap, factors):
+    reduced = [page(shrunk(CORE, factor), subfiletype=1) for factor in factors]
+    with pytest.raises(DamagedSlideError, match="missing at x 256, y 256"):
+        seen(write_pages(tmp_path / "s.tif", page_of_tiles(CORE, {18: gap}, 1), *reduced))
+
+
+def test_a_gap_through_the_finer_levels_fails_at_each_of_them(tmp_path):
+    gaps = dict.fromkeys((18, 19, 26, 27))
+    levels = page_of_tiles(shrunk(CORE, 2), {5: None}, subfiletype=1), page(shrunk(CORE, 8), subfiletype=1)
+    path = write_pages(tmp_path / "s.tif", page_of_tiles(CORE, gaps, 1), *levels)
+    write_dicom(tmp_path / "0.dcm", CORE, 1, without=list(gaps))
+    for slide, mpp in ((path, 1), (path, 2), (write_dicom(tmp_path / "1.dcm", shrunk(CORE, 4), 4), 2)):
+        with pytest.raises(DamagedSlideError, match="a reduced level shows tissue"):
+            seen(slide, mpp)
+
+
+@pytest.mark.parametrize("glass", [drawing.GLASS, (244, 210, 228)])
+def test_glass_that_was_left_out_of_level_0_is_no_damage(tmp_path, glass):
+    pixels = np.full((1024, 1024, 3), glass, np.uint8)
+    pixels[128:896, 128:896] = drawing.texture(768, 768)
+    gaps = {number: None for number, tile in enumerate(tiles_of(pixels)) if (tile == glass).all()}
+    blurred = np.asarray(Image.fromarray(pixels).resize((256, 256), Image.Resampling.LANCZOS))
+    reduced = page(imagecodecs.jpeg8_decode(imagecodecs.jpeg8_encode(blurred, level=50)), subfiletype=1)
+    shown = seen(write_pages(tmp_path / "s.tif", page_of_tiles(pixels, gaps, 1), reduced))
+    np.testing.assert_array_equal(shown[128:896, 128:896], pixels[128:896, 128:896])

@@ -1,4 +1,4 @@
-"""What to show where a level has no pixels: glass, unless level 0 has some there."""
+"""What to show where a level has no pixels: glass, unless another level shows tissue there."""
 
 import functools
 import math
@@ -7,6 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from gleason_jax.common.errors import DamagedSlideError
+from gleason_jax.slides.colors import is_he
 from gleason_jax.slides.reading import read_box
 from gleason_jax.slides.slide import Level, Pair
 from gleason_jax.slides.tiles import GLASS
@@ -15,17 +17,24 @@ _BLACK = 8
 # Black fill is looked for in this many parts of each side of a tile.
 _PARTS = 4
 _PROBE_REDUCTION = (8, 8)
+# Shrinking and compression spread tissue this far into a gap beside it.
+_SPREAD_PX = 2
+# In levels of green: what tissue absorbs at least, and its least standard deviation. Pink glass is even.
+_STAINED, _UNEVEN = 25, 5
+_REMEMBERED_TILES = 16
 
 
 def with_gaps_filled(levels: Sequence[Level]) -> tuple[Level, ...]:
     """One scene's levels. A reduced tile that is missing or black is made anew from the next finer level.
 
-    Encoders drop tiles from reduced levels, and tissue is looked for in those.
+    Encoders drop tiles from reduced levels, and tissue is looked for in those. A gap that cannot be filled is glass,
+    or raises `DamagedSlideError` when it is read if a coarser level shows tissue there.
     """
-    base, *reduced = levels
-    filled = [replace(base, read_tile=functools.partial(_read_base_tile, base))]
-    for level in reduced:
-        filled.append(replace(level, read_tile=functools.partial(_read_reduced_tile, level, filled[-1], base)))
+    remembering = [replace(one, read_tile=functools.lru_cache(_REMEMBERED_TILES)(one.read_tile)) for one in levels]
+    filled: list[Level] = []
+    for number, level in enumerate(levels):
+        others = filled[-1] if filled else None, levels[0], remembering[number + 1 :]
+        filled.append(replace(level, read_tile=functools.partial(_read_filled, level, *others)))
     return tuple(filled)
 
 
@@ -41,12 +50,8 @@ def with_gaps_inherited(levels: Sequence[Level]) -> tuple[Level, ...]:
     return tuple(trusted)
 
 
-def _read_base_tile(base: Level, column: int, row: int, reduction: Pair) -> np.ndarray | None:
-    return _black_fill_as_glass(base.read_tile(column, row, reduction))
-
-
-def _read_reduced_tile(
-    level: Level, finer: Level, base: Level, column: int, row: int, reduction: Pair
+def _read_filled(
+    level: Level, finer: Level | None, base: Level, coarser: Sequence[Level], column: int, row: int, reduction: Pair
 ) -> np.ndarray | None:
     pixels = level.read_tile(column, row, reduction)
     shown = _black_fill_as_glass(pixels)
@@ -60,7 +65,24 @@ def _read_reduced_tile(
     gaps = (
         [box] if is_gap.all() else [box[0] + np.array([at, at + 1]) / _PARTS * extent for at in np.argwhere(is_gap.T)]
     )
-    return read_box(finer, step, box[0] / step, size) if _has_pixels(base, gaps) else shown
+    if finer and _has_pixels(base, gaps):
+        return read_box(finer, step, box[0] / step, size)
+    if any(_shows_tissue(other, gap) for other in coarser for gap in gaps):
+        x, y = box[0].astype(int)
+        raise DamagedSlideError(f"its pixels are missing at x {x}, y {y}, where a reduced level shows tissue")
+    return shown
+
+
+def _shows_tissue(level: Level, box: np.ndarray) -> bool:
+    first, last = box / level.downsample
+    corner = np.ceil(first).astype(int) + _SPREAD_PX
+    size = last.astype(int) - _SPREAD_PX - corner
+    if size.min() <= _SPREAD_PX or (level.stored_bytes and not level.bytes_under(box).any()):
+        return False
+    absorbed = GLASS - read_box(level, np.array(level.downsample), corner, size).astype(np.int16)
+    red, green, blue = absorbed[absorbed[..., 1] >= _STAINED].T
+    stained = green[is_he(red, green, blue)]
+    return len(stained) > _SPREAD_PX * size.max() and bool(stained.std() > _UNEVEN)
 
 
 def _has_pixels(base: Level, boxes: list[np.ndarray]) -> bool:

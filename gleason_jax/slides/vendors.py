@@ -50,10 +50,13 @@ def _naming_unsupported() -> Iterator[None]:
         raise
 
 
-def _read_tile(slide: openslide.OpenSlide, level: int, column: int, row: int, reduction: Pair) -> np.ndarray:
+def _read_tile(slide: openslide.OpenSlide, level: int, column: int, row: int, reduction: Pair) -> np.ndarray | None:
     x, y = (round(index * _TILE_PX * slide.level_downsamples[level]) for index in (column, row))
     with _naming_unsupported():
         region = slide.read_region((x, y), level, (_TILE_PX, _TILE_PX))
-    if region.getchannel("A").getextrema() == (255, 255):
+    least_opacity, most_opacity = region.getchannel("A").getextrema()
+    if most_opacity == 0:
+        return None
+    if least_opacity == 255:
         return tiles.shrink(np.asarray(region.convert("RGB")), reduction)
     return tiles.shrink(tiles.as_rgb8(np.asarray(region), 8, "straight"), reduction)
