@@ -182,3 +182,19 @@ def test_text_never_becomes_a_formula(tmp_path):
 def test_a_percentage_may_carry_its_sign(tmp_path):
     (tmp_path / "t.csv").write_text("slide;gp4_pct\na;62,5 %\n")
     assert read_table(tmp_path / "t.csv", "slide")[0].number("gp4_pct") == 62.5
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        ("slide,case\na.svs,A\nb.svs,\n", "line 3"),
+        ("slide,case\na.svs,A\nb.svs,A\nc.svs,B\nd.svs,\ne.svs,\n", "lines 5, 6"),
+        ("slide,case,patient\na.svs,A,P1\nb.svs,,P1\n", "line 3"),
+    ],
+)
+def test_one_merged_case_cell_that_was_saved_as_csv_is_refused(tmp_path, text, lines):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(UsageError, match=f"{lines}: case is empty below"):
+        listed(tmp_path / "m.csv")
+    (tmp_path / "m.csv").write_text("slide,case\na.svs,A\nb.svs,NA\n")
+    assert listed(tmp_path / "m.csv") == [("a.svs", "A"), ("b.svs", "")]

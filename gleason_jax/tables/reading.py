@@ -180,15 +180,19 @@ def _bad_cell(row: Row, column: str) -> RowError | None:
 
 
 def check_cases_filled(rows: Sequence[Row]) -> None:
-    """Refuses cases that are each named once, above empty cells, as merged cells are when they are saved as CSV."""
+    """Refuses empty cells below a case that is named only once, as a merged cell leaves them when saved as CSV."""
     if not rows or not rows[0].has(columns.CASE):
         return
     column = rows[0].column(columns.CASE)
-    named = [name_key(row.case) for row in rows if row.case]
-    below = [row for above, row in itertools.pairwise(rows) if above.case and not row.case and not row[column]]
-    if len(below) > 1 and len(set(named)) == len(named):
-        problem = (
-            f"{column} is empty below a case that is named only once, as merged cells leave it. "
-            "Write the case in each of its rows, or NA for a slide that has none."
-        )
-        raise_together([row.error(problem) for row in rows if not row.case and not row[column]])
+    counts = Counter(name_key(row[column]) for row in rows)
+    problem = (
+        f"{column} is empty below a case that is named only once, as merged cells leave it. "
+        "Write the case in each of its rows, or NA for a slide that has none."
+    )
+    errors, is_below_lone_case = [], False
+    for row in rows:
+        if row[column]:
+            is_below_lone_case = bool(row.optional(column)) and counts[name_key(row[column])] == 1
+        elif is_below_lone_case:
+            errors.append(row.error(problem))
+    raise_together(errors)
