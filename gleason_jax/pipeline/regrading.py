@@ -47,11 +47,7 @@ def regrade_folder(folder: Path, model: Model, out: Path) -> Run:
     rows = source.rows()
     stored = [(row.planned, row.entry) for row in rows if row.entry]
     for _, entry in stored:
-        if entry.result.heatmap and not _is_from(entry.result, model):
-            raise UsageError(
-                f"The heatmap of {entry.result.slide} is from {entry.result.model}, whose networks are not those of "
-                f"{model.label}. Grade the slides again."
-            )
+        check_networks(entry.result, model)
     target = ResultStore.create(out)
     is_elsewhere = not out.samefile(folder)
     record = {"started": datetime.now(UTC).isoformat(timespec="seconds"), "versions": {"gleason-jax": VERSION}}
@@ -66,6 +62,15 @@ def regrade_folder(folder: Path, model: Model, out: Path) -> Run:
     finally:
         shown = results_by_key(target.write_tables())
     return Run(tuple(shown[row.planned.key] for row in rows), target.table, time.perf_counter() - started)
+
+
+def check_networks(result: SlideResult, model: Model) -> None:
+    """Refuses a stored heatmap that the model's networks did not make."""
+    if result.heatmap and not _is_from(result, model):
+        raise UsageError(
+            f"The heatmap of {result.slide} is from {result.model}, whose networks are not those of "
+            f"{model.label}. Give their model with --model, or grade the slides again."
+        )
 
 
 def _is_from(result: SlideResult, model: Model) -> bool:
