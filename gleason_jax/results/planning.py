@@ -12,7 +12,17 @@ from gleason_jax.common.installation import VERSION
 from gleason_jax.results.plans import PlannedSlide, slide_key
 from gleason_jax.results.store import ResultStore
 from gleason_jax.slides.folders import RESULTS_MARKER
-from gleason_jax.slides.identity import NO_FILE, content_size, endings, file_content, file_size, file_state, undated
+from gleason_jax.slides.identity import (
+    NO_FILE,
+    content_size,
+    covers_every_byte,
+    endings,
+    file_content,
+    file_size,
+    file_standing,
+    file_state,
+    undated,
+)
 from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.tables import name_key
 
@@ -86,18 +96,21 @@ class Planner:
 
     def _planned(self, request: SlideRequest, location: str, key: str, networks: str, context: str) -> PlannedSlide:
         state = checked = file_state(request.path)
-        earlier, read = self._earlier.get(key), self._store.last_read(key)
+        earlier, read, standing = self._earlier.get(key), self._store.last_read(key), file_standing(request.path)
         if earlier and earlier.checked == checked:
             state = earlier.state
         elif read and read.result.content and read.result.content == self._content(location):
-            state = read.state
+            # Samples can miss an edit, so a move or a `chmod` must account for the change.
+            is_explained = earlier and earlier.state == read.state and earlier.standing != standing
+            if is_explained or covers_every_byte(read.result.content):
+                state = read.state
         own = digest(VERSION, networks, context, state, request.mpp, request.stain)
         manifest = os.path.realpath(request.manifest) if request.manifest else ""
         listing = manifest, request.cores, request.other_columns or ()
         if earlier and not manifest:
             listing = earlier.manifest, earlier.cores, earlier.other_columns
         sources = own, digest(own, request.fallback_mpp)
-        return PlannedSlide(key, str(request.path), request.case, sources, location, state, checked, *listing)
+        return PlannedSlide(key, str(request.path), request.case, sources, location, state, checked, *listing, standing)
 
     def _keys(self, requests: Mapping[str, SlideRequest]) -> dict[str, str]:
         """By location: the key of the row that the slide continues, or a new one."""

@@ -27,6 +27,8 @@ class PlannedSlide:
     manifest: str = ""
     cores: int | None = None
     other_columns: tuple[tuple[str, str], ...] = ()
+    # Its `file_standing` now.
+    standing: str = ""
 
     def source(self, uses_fallback: bool) -> str:
         """The hash to store a result under. It holds the run's fallback pixel size only if the slide needed that."""

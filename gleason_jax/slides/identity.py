@@ -1,13 +1,17 @@
 """Telling whether a slide's files are still the ones that were graded, and where they may have gone."""
 
+import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from gleason_jax.common.files import SAMPLE_BYTES, digest, fingerprint
+from gleason_jax.common.files import digest, fingerprint
 from gleason_jax.slides.folders import parts_of
 
-# Slides of up to 8 MB are hashed whole. More would slow grading.
+# Grading reads a small part of a large slide, so reading all of it for a checksum would slow it.
+_MOST_BYTES_READ_WHOLE = 64 << 20
 _SAMPLES = 128
+_BLOCK_BYTES = 1 << 18
 
 NO_FILE = digest([()])
 
@@ -17,17 +21,26 @@ def file_state(slide: Path) -> str:
     return digest([_state(part) for part in parts_of(slide)])
 
 
+def file_standing(slide: Path) -> str:
+    """A hash of the place, permissions and owner. If it changes, that explains a new `file_state` without an edit."""
+    try:
+        stats = [part.stat() for part in _regular_parts(slide)]
+    except OSError:
+        return ""
+    return digest(os.path.realpath(slide), [(one.st_mode, one.st_uid, one.st_gid, one.st_nlink) for one in stats])
+
+
 def file_content(slide: Path) -> str:
     """The slide's size and a hash of its bytes, which a move or a `chmod` leaves alone. Empty if it cannot be read.
 
     A large slide is only sampled, so its modification time counts too.
     """
     parts, size = _regular_parts(slide), file_size(slide)
-    is_sampled = size > _SAMPLES * SAMPLE_BYTES
+    is_sampled = size > _MOST_BYTES_READ_WHOLE
     try:
         stats = {part: part.stat() for part in parts}
         hashes = [
-            fingerprint(part, _SAMPLES * stat.st_size // size + 1 if is_sampled else _SAMPLES)
+            fingerprint(part, _SAMPLES * stat.st_size // size + 1) if is_sampled else _checksum(part)
             for part, stat in stats.items()
         ]
     except OSError:
@@ -39,6 +52,11 @@ def file_content(slide: Path) -> str:
 def undated(content: str) -> str:
     """A `file_content` without its time: enough to know a slide by, but not to keep its result."""
     return content.partition("@")[0]
+
+
+def covers_every_byte(content: str) -> bool:
+    """False for the `file_content` of a slide that was only sampled."""
+    return content == undated(content)
 
 
 def content_size(content: str) -> int:
@@ -68,6 +86,14 @@ def find_unchanged(location: Path, state: str, content: str, results: Path) -> P
 def _regular_parts(slide: Path) -> list[Path]:
     # Opening a pipe would wait for ever.
     return [part for part in parts_of(slide) if _state(part) and part.is_file()]
+
+
+def _checksum(path: Path) -> int:
+    found = 0
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(_BLOCK_BYTES):
+            found = zlib.crc32(block, found)
+    return found
 
 
 def _state(path: Path) -> tuple[int, ...]:

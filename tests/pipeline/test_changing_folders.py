@@ -8,7 +8,7 @@ import pytest
 
 import gleason_jax
 from gleason_jax.inference.engine import Engine
-from gleason_jax.pipeline import worker
+from gleason_jax.pipeline import finishing
 from gleason_jax.slides import identity as slide_files
 from gleason_jax.slides.identity import file_content
 from tests import drawing
@@ -116,7 +116,7 @@ def test_any_byte_of_a_small_slide_counts_and_the_date_of_a_large_one(tmp_path):
         contents.add(file_content(small))
     assert len(contents) == 12
     with large.open("wb") as file:
-        file.truncate(20_000_000)
+        file.truncate(70_000_000)
     before = file_content(large)
     large.chmod(0o400)
     assert file_content(large) == before
@@ -125,16 +125,34 @@ def test_any_byte_of_a_small_slide_counts_and_the_date_of_a_large_one(tmp_path):
 
 
 def test_a_large_slide_that_was_copied_without_its_date_is_graded_anew_in_its_row(grader, lab):
-    os.truncate("in/a.tif", 9_000_000)
+    os.truncate("in/a.tif", 70_000_000)
     os.utime("in/a.tif", (1, 1))
     grader.grade(listing("in/a.tif,1"), "out")
     copy_and_delete("in", "archive")
     assert grader.grade("archive/a.tif", "out").kept == 0 and table("slide", "case") == [("archive/a.tif", "1")]
 
 
+@pytest.mark.parametrize("size", [20_000_000, 70_000_000])
+def test_an_edit_that_keeps_size_and_date_is_noticed_and_a_chmod_or_a_move_is_no_edit(grader, lab, size):
+    slide = Path("in/a.tif")
+    os.truncate(slide, size)
+    grader.grade(slide, "out")
+    slide.chmod(0o600)
+    assert grader.grade(slide, "out").kept == 1
+    slide = slide.rename("in/moved.tif")
+    assert grader.grade(slide, "out").kept == 1
+    before = slide.stat()
+    with slide.open("r+b") as file:
+        file.seek(size // 2 + 100_000)
+        file.write(b"x")
+    os.utime(slide, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert grader.grade(slide, "out").kept == 0
+    assert grader.grade(slide, "out").kept == 1
+
+
 def test_a_slide_replaced_just_after_it_was_read_is_graded_anew(grader, lab, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(worker, "file_content", lambda path: file_content(draw(path, 9)))
+        patch.setattr(finishing, "file_content", lambda path: file_content(draw(path, 9)))
         grader.grade("in/a.tif", "out")
     assert grader.grade("in/a.tif", "out").kept == 0
 
@@ -177,7 +195,7 @@ def test_another_batch_adds_to_a_case_and_hides_no_missing_slide(grader, lab, na
 
 
 def test_slides_without_a_case_are_named(grader, lab):
-    assert grader.grade(listing("in/a.tif,1", "in/b.tif,"), "out").notes == (
+    assert grader.grade(listing("in/a.tif,1", "in/b.tif,NA"), "out").notes == (
         "The manifest gives no case for: in/b.tif.",
     )
 
