@@ -122,7 +122,7 @@ def trial(
         splits = load_splits(data, recipe, cache or out / "cells")
         for part in parts or OUTER_FOLDS:
             workspace = Workspace(out / part, checkpoint_every=500, workers=workers, on_progress=on_progress)
-            workspace.claim("run", {"recipe": recipe.model_dump(mode="json")})
+            workspace.claim("run", {"recipe": recipe})
             training, predictions = splits[part].training, Predictions(splits[part].held_out, data)
             if teacher_only:
                 predictions.add_teacher(*train_teachers(0, training, workspace, recipe))

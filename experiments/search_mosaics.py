@@ -66,7 +66,7 @@ def main(data: mosaics.Data, out: Annotated[Path, typer.Option()], cache: Path |
 
 def _retrain(architecture: Architecture, split: mosaics.Split, data: Path, workspace: Workspace) -> None:
     recipe, predictions = RETRAINING.changed({"architecture": architecture}), Predictions(split.held_out, data)
-    workspace.claim("run", {"recipe": recipe.model_dump(mode="json")})
+    workspace.claim("run", {"recipe": recipe})
     members = train_fold(0, split.training, (), workspace, recipe)
     predictions.add_patches(Model(new_settings(workspace, recipe, split.training, None), members))
     predictions.save(workspace.out)

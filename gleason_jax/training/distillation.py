@@ -45,9 +45,7 @@ def distill(
     counts, excused = np.bincount(called, minlength=len(Label)), untaught | checks.excused_patterns(workspace, "run")
     checks.warn_of(absent := checks.check_classes(counts, excused, "By the teacher's calls, the data"))
     gaps = {*absent, *untaught, *workspace.without}
-    workspace.claim(
-        "run", {"recipe": recipe.model_dump(mode="json"), "data": describe_images(images), "teacher": teacher.label}
-    )
+    workspace.claim("run", {"recipe": recipe, "data": describe_images(images), "teacher": teacher.label})
     if workspace.has_model:
         return load_model(workspace.out)
     members = [Xception(teacher.settings.architecture, dtype=compute_type(recipe.precision)) for _ in teacher.members]

@@ -19,8 +19,11 @@ class CellObjective:
     loss: str
     augmentation: Augmentation
     teacher_share: float
+    fixed_statistics: bool = False
 
     def __call__(self, network: Network, teachers: Sequence[Network], sheets: Sheet, key: jax.Array) -> jax.Array:
+        if self.fixed_statistics:
+            network.eval()
         # The barrier keeps the augmentation from being fused into, and repeated for, each of its users.
         sheets = jax.lax.optimization_barrier(augment(key, sheets, self.augmentation))
         pixels, visible, grid = jnp.asarray(sheets.pixels), jnp.asarray(sheets.visible), sheets.visible.shape[1:]

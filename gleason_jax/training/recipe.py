@@ -78,6 +78,16 @@ class Augmentation(Settings):
     stain: NonNegativeFloat = 0.5
     # From blurred (-sharpness) to sharpened, with some sensor noise.
     sharpness: Share = 1.0
+    # Each color's density in each dye moves by up to this.
+    dyes: float = Field(default=0.0, ge=0, le=0.3)
+    # Brightness is raised to a power of up to exp(±gamma).
+    gamma: Share = 0.0
+    # The share of tiles whose fine and coarse contrast, in each color, moves toward that of another tile.
+    restyle: Share = 0.0
+    # The share of tiles under dim or tinted light, which shows most on glass.
+    glass: Share = 0.0
+    # The share of tiles that are saved as JPEG, at a quality from 30 to 95.
+    jpeg: Share = 0.0
 
 
 class AdamW(Settings):
@@ -127,6 +137,8 @@ class Stage(Settings):
     sampling: Sampling = Sampling()
     # With a teacher: its share of the loss on cells that have a label too.
     teacher_share: Share = 0.7
+    # Batch norm keeps its running statistics, so that a short fine-tuning on one lab's slides does not shift them.
+    fixed_statistics: bool = False
 
 
 class Teacher(Settings):
@@ -141,6 +153,11 @@ class Reading(Settings):
 
     mpp: PixelSize = 1.0
     stain_target: Density | None = TYPICAL_HE
+
+    @property
+    def teacher_mpp(self) -> float | None:
+        """The second pixel size at which cells are stored, if a teacher needs one."""
+        return None
 
 
 class Recipe(Reading):

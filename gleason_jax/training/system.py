@@ -67,7 +67,7 @@ def train_on_images(
     fold_of = assign_folds(training, recipe.folds, recipe.seed)
     absent = check_folds(training, fold_of, range(recipe.folds), checks.excused_patterns(workspace, "run"), start)
     described = {
-        "recipe": recipe.model_dump(mode="json"),
+        "recipe": recipe,
         "data": describe_images(images),
         "start": start and start.label,
     }

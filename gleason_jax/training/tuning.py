@@ -54,7 +54,7 @@ def tune(
     checks.check_classes(checks.label_counts(held), checks.PATTERNS, "The held-out fold, less the cases seen before,")
     workspace.claim(
         "tuning",
-        {"recipe": recipe.model_dump(mode="json"), "data": describe_images(images), "start": start and start.label},
+        {"recipe": recipe, "data": describe_images(images), "start": start and start.label},
     )
     settings = new_settings(workspace, recipe, fitted, start)
     optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -8,10 +8,13 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jax
 import safetensors.numpy
 from jax.experimental import multihost_utils
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import write_json
@@ -50,6 +53,8 @@ class Workspace:
     # Patterns that the user accepts to train without, and whether a result at chance level is saved.
     without: tuple[str, ...] = ()
     keep_weak: bool = False
+    # Called with what the user should know before a long wait.
+    on_note: Callable[[str], None] = lambda _text: None
 
     @property
     def folder(self) -> Path:
@@ -73,20 +78,27 @@ class Workspace:
         """Whether `claim` has recorded a run of this name."""
         return (self.folder / f"{name}.json").exists()
 
+    def record(self, name: str) -> dict[str, Any]:
+        """What `claim` recorded of a run that has begun."""
+        return json.loads((self.folder / f"{name}.json").read_bytes())
+
     def claim(self, name: str, description: Mapping[str, object]) -> None:
-        """Records what the folder is for, or refuses to go on if it was for something else."""
+        """Records what the folder is for, or refuses to go on if it was for something else.
+
+        Pydantic settings are compared as such, so a field that a record is too old to have counts as its default.
+        """
         record = self.folder / f"{name}.json"
-        described = json.loads(json.dumps({"format_version": FORMAT_VERSION, **description}))
+        described = {"format_version": FORMAT_VERSION, **description}
         if self.has_begun(name):
-            stored = json.loads(record.read_bytes())
-            if differing := [key for key in described if stored.get(key) != described[key]]:
+            stored = self.record(name)
+            if differing := [key for key, value in described.items() if not _is_same(stored.get(key), value)]:
                 raise UsageError(
                     f"{self.out} holds a run with another {differing[0]}; see {record}. Choose another --out."
                 )
         elif self.has_model:
             raise UsageError(f"{self.out} already holds a model. Choose another --out.")
         else:
-            write_json(record, described)
+            write_json(record, to_jsonable_python(described))
 
     def load_images(self, sources: Sequence[Source], recipe: Reading, options: DataOptions) -> list[StoredImage]:
         """Stores each image's cells, or finds them stored. Those that a table gives another stain are left out."""
@@ -116,7 +128,7 @@ class Workspace:
         def task() -> Task:
             sampler = SheetSampler(images, stage.sampling, seed, unlabelled_too=bool(teachers))
             batches = functools.partial(example_batches, sampler, stage.batch, stage.sampling.reuse, self.worker_count)
-            objective = CellObjective(stage.loss, stage.augmentation, stage.teacher_share)
+            objective = CellObjective(stage.loss, stage.augmentation, stage.teacher_share, stage.fixed_statistics)
             return Task(
                 objective,
                 build_optimizer(stage.optimizer, stage.steps),
@@ -156,6 +168,15 @@ class Workspace:
 
     def weights_file(self, stage_name: str) -> Path:
         return self.folder / stage_name / "weights.safetensors"
+
+
+def _is_same(stored: object, value: object) -> bool:
+    if not isinstance(value, BaseModel):
+        return stored == to_jsonable_python(value)
+    try:
+        return value.model_validate(stored) == value
+    except ValidationError:
+        return False
 
 
 def describe_images(images: Sequence[StoredImage]) -> str:
