@@ -32,8 +32,13 @@ def load_model(folder: str | Path = STARTER) -> Model:
 
 
 def load_any_model(folder: str | Path) -> Model | Classifier:
-    """The Gleason model or patch classifier in a folder. A damaged one raises `UsageError`."""
+    """The Gleason model or patch classifier in a folder. A damaged one raises `UsageError`.
+
+    The name `starter` stands for the starter, unless a folder of that name holds a model.
+    """
     folder = Path(folder)
+    if folder == Path(STARTER.name) and not (folder / SETTINGS_FILE).exists():
+        folder = STARTER
     if not (folder / SETTINGS_FILE).is_file():
         raise UsageError(f"{folder} is not a model folder: it has no {SETTINGS_FILE}.")
     try:
