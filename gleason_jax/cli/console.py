@@ -32,14 +32,19 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def _printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 class _Remarks(logging.Handler):
     """Shows what is logged as plain text, above any progress bar."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        err.print("\n".join(map(printable, self.format(record).split("\n"))), style="yellow")
+        err.print(_printable_lines(self.format(record)), style="yellow")
 
 
-_remarks = _Remarks(logging.WARNING)
+# Before the libraries load: some give a root logger without a handler their own, which adds a prefix to each remark.
+logging.getLogger().addHandler(_Remarks(logging.WARNING))
 
 
 def _progress_bar() -> Progress:
@@ -70,15 +75,13 @@ def task_progress() -> Iterator[Callable[[str, float, int], None]]:
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     """Turns the errors that are meant for users into a message and an exit status, and lets Ctrl-C stop cleanly."""
-    # On the root logger, because absl adds a handler of its own to one that has none, and each remark would show twice.
-    logging.getLogger().addHandler(_remarks)
     # What tifffile logs about a damaged file reaches the user as that slide's message.
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)
     try:
         with stopping_on(signal.SIGINT):
             yield
     except (UsageError, RunError, OSError) as error:
-        err.print(f"Error: {printable(str(error))}", style="red")
+        err.print(f"Error: {_printable_lines(str(error))}", style="red")
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from error
 
 
