@@ -1,15 +1,19 @@
 """`gleason-jax report`, `evaluate` and `reader-study`."""
 
+from collections.abc import Mapping
+from itertools import cycle
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gleason_jax.cli import console
 from gleason_jax.cli.grade import Results
+from gleason_jax.cli.summaries import print_comparison, print_table, say
 from gleason_jax.common.errors import UsageError
 
 _NAMED = 5
+_LISTED = 20
 
 JsonFile = Annotated[Path | None, typer.Option("--json", help="Write every figure here.")]
 Page = Annotated[Path | None, typer.Option("--report", help="Write an HTML page with tables and plots here.")]
@@ -39,13 +43,16 @@ def report(
 def evaluate(
     grades: Annotated[Path, typer.Argument(help="A results folder, or any table with 'slide' and 'grade' columns.")],
     reference: Annotated[Path, typer.Option(help="The true grades, or a panel's reads.", show_default=False)],
+    second: Annotated[Path | None, typer.Argument(help="A second run, to compare with the first.")] = None,
     json_file: JsonFile = None,
     page: Page = None,
     by: Annotated[list[str] | None, typer.Option(help="A column of subgroups. Default: site, if there is one.")] = None,
     readers: Annotated[Path | None, typer.Option(help="Other readers' reads, to compare with the model.")] = None,
-    grade_column: Annotated[str | None, typer.Option(help="The column of GRADES to judge.")] = None,
+    grade_column: Annotated[list[str] | None, typer.Option(help="The column to judge, of all runs or of each.")] = None,
     reference_column: Annotated[str | None, typer.Option(help="The reference's column of grades.")] = None,
-    model: Annotated[Path | None, typer.Option(help="The model that gave the grades. Default: the starter.")] = None,
+    model: Annotated[
+        list[Path] | None, typer.Option(help="The model that gave the grades, once for each run. Default: starter.")
+    ] = None,
     include_seen: Annotated[
         bool, typer.Option("--include-seen", help="Also score slides that the model was trained or calibrated on.")
     ] = False,
@@ -54,41 +61,79 @@ def evaluate(
     ] = None,
     development_reference: Annotated[Path | None, typer.Option(help="Their reads, by reader.")] = None,
 ) -> None:
-    """Compare grades with a reference: agreement, kappa, ROC curves and readers, with intervals."""
+    """Compare grades with a reference: agreement, kappa, ROC curves and readers. Of two runs, tell which is better."""
     from gleason_jax.evaluation import gleason
     from gleason_jax.evaluation.seen import SeenCheck
     from gleason_jax.evaluation.study import grades_table, load_study
+    from gleason_jax.evaluation.two_runs import compare_runs
     from gleason_jax.evaluation.writing import write_results
     from gleason_jax.models.folder import STARTER, load_model
-    from gleason_jax.reports.html import format_interval
 
+    runs = [grades, second] if second else [grades]
     with console.reporting_errors():
         _check_outputs(json_file, page)
         if bool(development) != bool(development_reference):
             raise UsageError("--development and --development-reference go together.")
-        judged = load_model(model or STARTER)
-        was_seen = SeenCheck(grades_table(grades), judged, is_named=bool(model))
-        study = load_study(grades, reference, readers, grade_column, reference_column, was_seen, include_seen)
-        others = load_study(development, development_reference) if development and development_reference else None
-        result = gleason.evaluate(study, by or (), judged, others)
-        write_results(result, "evaluation.html", json_file, page)
-    console.out.print(f"{result['count']:,} slides, {result['tumor_count']:,} of them with tumor. Intervals are 95%.")
+        if second and (readers or development):
+            raise UsageError("--readers and --development are for one run. Evaluate each run alone for those.")
+        if model and len(model) != len(runs):
+            raise UsageError("Give --model once for each run, in their order. 'starter' names the starter.")
+        if grade_column and len(grade_column) > len(runs):
+            raise UsageError("Give --grade-column once, or once for each run.")
+        models, studies = [load_model(name) for name in model or [STARTER]], []
+        for run, judged, column in zip(runs, cycle(models), cycle(grade_column or [""]), strict=False):
+            was_seen = SeenCheck(grades_table(run), judged, is_named=bool(model))
+            # Of two runs, a case that either model has seen is left out once they are paired.
+            keeps_seen = include_seen or bool(second)
+            studies.append(load_study(run, reference, readers, column, reference_column, was_seen, keeps_seen))
+        if second:
+            result = compare_runs(studies, by or (), include_seen) | {"runs": list(map(str, runs))}
+        else:
+            others = load_study(development, development_reference) if development and development_reference else None
+            result = gleason.evaluate(studies[0], by or (), models[0], others)
+        write_results(result, "two_runs.html" if second else "evaluation.html", json_file, page)
+    (_print_two_runs if second else _print_one_run)(result)
+    _print_caveats(result)
+
+
+def _print_one_run(result: Mapping[str, Any]) -> None:
+    from gleason_jax.reports.html import format_interval
+
+    say(f"{result['count']:,} slides, {result['tumor_count']:,} of them with tumor. Intervals are 95%.")
     for name in ("agreement", "tumor_agreement", "kappa", "quadratic_kappa"):
-        console.out.print(f"{name.replace('_', ' ').capitalize()}: {format_interval(result[name])}")
+        say(f"{name.replace('_', ' ').capitalize()}: {format_interval(result[name])}")
     if apart := result.get("gg4_gg5_apart"):
-        console.out.print(f"Quadratic kappa with GG4 and GG5 apart: {format_interval(apart['quadratic_kappa'], 4)}")
+        say(f"Quadratic kappa with GG4 and GG5 apart: {format_interval(apart['quadratic_kappa'], 4)}")
+
+
+def _print_two_runs(result: Mapping[str, Any]) -> None:
+    from gleason_jax.evaluation.two_runs import RUNS
+
+    for run, path, models in zip(RUNS, result["runs"], result["models"], strict=True):
+        say(f"{run} is {path}" + (f", graded by {', '.join(models)}." if models else "."))
+    if wrong := result["disagreements"]:
+        more = f". The worst {_LISTED} follow, and all are in --json and --report" * (len(wrong) > _LISTED)
+        say("")
+        say(f"Slides that disagree with the reference: {len(wrong):,}{more}")
+        rows = [
+            [one["reference"], *(grade or "not graded" for grade in one["grades"]), one["slide"]]
+            for one in wrong[:_LISTED]
+        ]
+        print_table([["Reference", *RUNS, "Slide"], *rows])
+    say("")
+    say(f"On {result['count']:,} slides from {result['cases']:,} cases that both graded:")
+    print_comparison(result, RUNS, *RUNS)
+
+
+def _print_caveats(result: Mapping[str, Any]) -> None:
     for reason, names in result["left_out"].items():
         listed = ", ".join(names[:_NAMED]) + ", and more in --json" * (len(names) > _NAMED)
-        console.out.print(console.printable(f"Left out, {reason}: {len(names)} ({listed})"), style="yellow")
-    if include_seen and study.seen:
-        console.out.print(
-            f"Optimistic: the model was trained or calibrated on {len(study.seen)} slides.", style="yellow"
-        )
-    if study.unchecked:
-        remark = (
-            "could not be checked against the model's training data. That takes its --model, and the slides' files."
-        )
-        console.out.print(f"{len(study.unchecked):,} slides {remark}", style="yellow")
+        say(f"Left out, {reason}: {len(names)} ({listed})", "yellow")
+    if result["includes_seen"] and (seen := result["seen_in_training"]):
+        say(f"Optimistic: the model was trained or calibrated on {len(seen)} slides.", "yellow")
+    if unchecked := result["unchecked"]:
+        remark = "That takes its --model, and the slides' files."
+        say(f"{len(unchecked):,} slides could not be checked against the model's training data. {remark}", "yellow")
 
 
 def reader_study(

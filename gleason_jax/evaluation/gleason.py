@@ -24,7 +24,10 @@ def evaluate(study: Study, by: Sequence[str], model: Model, development: Study |
     result |= {"seen_in_training": study.seen, "includes_seen": study.includes_seen, "unchecked": study.unchecked}
     result["cases"] = len({slide.case for slide in slides})
     result["models"] = sorted({slide.row["model"] for slide in slides} - {""})
-    result["subgroups"] = _subgroups(slides, by)
+    result["subgroups"] = {
+        column: {name: _agreement(some) for name, some in groups.items()}
+        for column, groups in subgroups(slides, by).items()
+    }
     apart = [
         (slide.reference.group, slide.called.group, slide.case) for slide in slides if slide.reference and slide.called
     ]
@@ -66,7 +69,8 @@ def _agreement(slides: Sequence[StudySlide]) -> dict[str, Any]:
     return agreement([(s.reference.grade, s.called.grade, s.case) for s in slides if s.reference and s.called])
 
 
-def _subgroups(slides: Sequence[StudySlide], asked: Sequence[str]) -> dict[str, Any]:
+def subgroups(slides: Sequence[StudySlide], asked: Sequence[str]) -> dict[str, dict[str, list[StudySlide]]]:
+    """The slides by each value of each column that was asked for, or else of a column of sites."""
     result = {}
     for column in map(column_name, asked or columns.SITE):
         groups: dict[str, list[StudySlide]] = defaultdict(list)
@@ -76,5 +80,5 @@ def _subgroups(slides: Sequence[StudySlide], asked: Sequence[str]) -> dict[str, 
             if asked:
                 raise UsageError(f"--by {column}: the column is missing or empty, or has over {MAX_SUBGROUPS} values.")
             continue
-        result[column] = {some[0].value(column) or "(none)": _agreement(some) for _, some in sorted(groups.items())}
+        result[column] = {some[0].value(column) or "(none)": some for _, some in sorted(groups.items())}
     return result

@@ -1,7 +1,7 @@
 """A model's grades, joined to the reads of a reference panel and of other readers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from gleason_jax.tables import (
 # An ID says more of a slide than a picture's or a file's name beside it.
 _NAME_COLUMNS = ("slide", "slide_id", "image_id", *columns.SLIDE)
 _WIDE_PREFIX = "grade_"
-_SEEN = "seen in training"
+SEEN = "seen in training"
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,13 @@ class StudySlide:
     reference: Read | None = None
 
     @property
+    def case_name(self) -> str | None:
+        return (self.reference_row and self.reference_row.case) or self.row.case
+
+    @property
     def case(self) -> str:
         """What the bootstrap draws."""
-        named = (self.reference_row and self.reference_row.case) or self.row.case
-        return f"case {name_key(named)}" if named else f"slide {self.name}"
+        return f"case {name_key(self.case_name)}" if self.case_name else f"slide {self.name}"
 
     def value(self, column: str) -> str | None:
         return (self.reference_row and self.reference_row.optional(column)) or self.row.optional(column)
@@ -72,6 +75,8 @@ class Study:
     seen: list[str]
     includes_seen: bool
     unchecked: list[str]
+    # Every row of the grades.
+    listed: list[StudySlide]
 
 
 def grades_table(grades: Path) -> Path:
@@ -106,15 +111,13 @@ def load_study(
         if not slide.called:
             left_out[f"not graded ({slide.row['status'] or 'no grade'})"].append(slide.name)
         elif slide.case in seen_cases:
-            left_out[_SEEN if verdicts[slide.name] else f"of a case {_SEEN}"].append(slide.name)
+            left_out[SEEN if verdicts[slide.name] else f"of a case {SEEN}"].append(slide.name)
         elif not slide.reference:
             reason = {0: "no reference", 1: "only one read"}.get(len(slide.panel), "no majority among the readers")
             left_out[reason].append(slide.name)
     graded = [slide for slide in slides if slide.called and slide.case not in seen_cases]
     if not (joined := [slide for slide in graded if slide.reference]):
-        reasons = "; ".join(f"{len(names)} {reason}, such as {names[0]}" for reason, names in left_out.items())
-        hint = " To score the slides that the model has seen, add --include-seen." if seen_cases else ""
-        raise UsageError(f"No slide with both a grade and a reference is left: {reasons}.{hint}")
+        raise UsageError(f"No slide with both a grade and a reference is left: {describe_left_out(left_out)}")
     return Study(
         joined,
         {reason: list(dict.fromkeys(names)) for reason, names in left_out.items()},
@@ -122,7 +125,15 @@ def load_study(
         [name for name, verdict in verdicts.items() if verdict],
         include_seen,
         [slide.name for slide in joined if verdicts[slide.name] is None],
+        slides,
     )
+
+
+def describe_left_out(left_out: Mapping[str, Sequence[str]]) -> str:
+    """The end of the error for a study in which no slide is left."""
+    reasons = "; ".join(f"{len(names)} {reason}, such as {names[0]}" for reason, names in left_out.items())
+    has_seen = any(SEEN in reason for reason in left_out)
+    return f"{reasons}." + " To score the slides that a model has seen, add --include-seen." * has_seen
 
 
 def _slide_rows(table: Path) -> list[Row]:

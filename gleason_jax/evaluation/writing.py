@@ -5,16 +5,21 @@ from pathlib import Path
 from typing import Any
 
 from gleason_jax.common.files import write_json
+from gleason_jax.reports import comparison
 from gleason_jax.reports.html import write_page
 
 
 def write_results(result: dict[str, Any], template: str, json_file: Path | None, page: Path | None) -> None:
     if json_file:
-        write_json(json_file, _without_nan(result))
+        write_figures(json_file, result)
     if page:
         from gleason_jax.evaluation import plots
 
-        write_page(page, template, result=result, plots=plots)
+        write_page(page, template, result=result, plots=plots, wording=comparison)
+
+
+def write_figures(path: Path, figures: dict[str, Any]) -> None:
+    write_json(path, _without_nan(figures))
 
 
 def _without_nan(value: Any) -> Any:
