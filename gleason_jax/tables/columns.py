@@ -40,7 +40,10 @@ PRIMARY, SECONDARY = (
 )
 GRADES = (*GRADE, *GRADE_GROUP, *GLEASON_SCORE, *PRIMARY, *SECONDARY)
 
-_WITH_ONE_NAME = _names("mask_scheme diagnosis x y size gp3_pct gp4_pct gp5_pct assisted truth experience tumor_grade")
+_WITH_ONE_NAME = _names(
+    "mask_scheme outline_quality case_grade diagnosis x y size gp3_pct gp4_pct gp5_pct assisted truth experience "
+    "tumor_grade"
+)
 KNOWN = frozenset().union(
     SLIDE,
     CASE,
