@@ -13,7 +13,7 @@ from gleason_jax.slides.slide import Level, Mpp, Scene
 _GAP_UM = 3000
 _ROW_UM = 90_000
 # The layout must not depend on `--mpp`, or a report could not find a place again.
-_USUAL_MPP = (0.5, 0.5)
+USUAL_MPP = (0.5, 0.5)
 _ALIGNMENT_PX = 512
 # Beside a finer scan, an image this coarse is a picture of the whole glass slide, often with its label.
 _OVERVIEW_MPP = 5
@@ -24,14 +24,14 @@ def side_by_side(scenes: Sequence[Scene]) -> tuple[tuple[Level, ...], Mpp | None
 
     The first scene lies at the corner. Tall scenes make a row and wide ones a column.
     """
-    scenes = [scene for scene in scenes if not _is_overview(scene)] or scenes
+    scenes = [scene for scene in scenes if not is_overview(scene.stated_mpp)] or scenes
     if len(scenes) == 1:
         return scenes[0].levels, scenes[0].stated_mpp
     known = [stated for scene in scenes if (stated := believed(scene.stated_mpp))]
     if 0 < len(known) < len(scenes):
         kind = f"it holds {len(scenes)} scenes, and states a pixel size for only {len(known)}"
         raise UnsupportedSlideError(kind, "Export each scene as a slide of its own")
-    mpp = np.array(min(known, default=_USUAL_MPP))
+    mpp = np.array(min(known, default=USUAL_MPP))
     scales = np.array(known) / mpp if known else np.ones((len(scenes), 2))
     sizes = np.array([scene.levels[0].size_px for scene in scenes]) * scales
     spans = np.ceil((sizes + _GAP_UM / mpp) / _ALIGNMENT_PX).astype(int) * _ALIGNMENT_PX
@@ -48,6 +48,7 @@ def side_by_side(scenes: Sequence[Scene]) -> tuple[tuple[Level, ...], Mpp | None
     return tuple(levels), min(known, default=scenes[0].stated_mpp)
 
 
-def _is_overview(scene: Scene) -> bool:
-    mpp = believed(scene.stated_mpp)
+def is_overview(stated_mpp: Mpp | None) -> bool:
+    """Whether an image of this pixel size is a picture of the whole glass slide."""
+    mpp = believed(stated_mpp)
     return mpp is not None and min(mpp) > _OVERVIEW_MPP

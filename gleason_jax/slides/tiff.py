@@ -13,14 +13,16 @@ from gleason_jax.common.errors import DamagedSlideError, SlideError, Unsupported
 from gleason_jax.slides.gaps import with_gaps_inherited
 from gleason_jax.slides.pixel_size import believed, ome_pixels, stated_mpp
 from gleason_jax.slides.pyramids import shows_the_same, ways_to_extend
+from gleason_jax.slides.scenes import USUAL_MPP, is_overview
+from gleason_jax.slides.side_images import is_side_image
 from gleason_jax.slides.slide import Level, Mpp, Pair, Scene
 from gleason_jax.slides.tiff_tiles import as_level, is_color
 
 _SIDE_IMAGE = "(label|macro|thumbnail|overview|preview)"
 _DESCRIBED_AS_SIDE_IMAGE = re.compile(rf"^{_SIDE_IMAGE}\b", re.IGNORECASE | re.MULTILINE)
 _NAMED_AS_SIDE_IMAGE = re.compile(rf"^{_SIDE_IMAGE}\b|(?<![a-z]){_SIDE_IMAGE}([ _]?image)?$", re.IGNORECASE)
-# No label or macro image without a pixel size is larger than this.
-_MAX_SIDE_IMAGE_PX = 2048
+# No label or macro image is larger than the first, or than the second if it is stored unlike the scan.
+_MAX_SIDE_IMAGE_PX, _MAX_MACRO_PX = 2048, 5000
 # These hold one scan, and do not mark its levels as reduced.
 _VENDOR_SERIES = ("svs", "philips", "qpi")
 # OME's colors are signed 32-bit RGBA.
@@ -34,7 +36,7 @@ class _Image:
     stack: TiffPageSeries | None
     # Its series' first page, which the metadata describe.
     described: TiffPage
-    is_side_image: bool
+    is_named_side_image: bool
     is_vendors: bool
 
     @functools.cached_property
@@ -82,7 +84,7 @@ def tiff_scenes(tiff: TiffFile) -> tuple[list[Scene], Pair]:
     """The scans in the file's order, and the corner that QuPath counts from."""
     tiff.filehandle.set_lock(True)
     images = sorted(_images(tiff), key=lambda image: -image.page.imagewidth * image.page.imagelength)
-    largest, *others = [image for image in images if not image.is_side_image] or images
+    largest, *others = [image for image in images if not image.is_named_side_image] or images
     pyramids = [[(largest, largest.level)]]
     for image in others:
         if not _joins(pyramids, image) and _is_scan(image, largest):
@@ -110,8 +112,8 @@ def _images(tiff: TiffFile) -> Iterator[_Image]:
         for level in series.levels:
             for page in [page.aspage() for page in level.pages if page] if is_loose else [level.keyframe]:
                 is_named = _NAMED_AS_SIDE_IMAGE.search(name or _text(page, "PageName"))
-                is_side_image = bool(is_named or _DESCRIBED_AS_SIDE_IMAGE.search(_text(page, "ImageDescription")))
-                yield _Image(page, None if is_loose else level, series.keyframe, is_side_image, is_vendors)
+                is_aside = bool(is_named or _DESCRIBED_AS_SIDE_IMAGE.search(_text(page, "ImageDescription")))
+                yield _Image(page, None if is_loose else level, series.keyframe, is_aside, is_vendors)
 
 
 def _color_pages(image: _Image) -> list[TiffPage]:
@@ -163,9 +165,13 @@ def _is_scan(image: _Image, largest: _Image) -> bool:
     is_gray = not is_color(page) and image.planes != 3
     if page.is_reduced or page.is_subifd or image.is_vendors or is_gray:
         return False
-    if believed(image.mpp) or max(page.imagewidth, page.imagelength) > _MAX_SIDE_IMAGE_PX:
+    side_px, is_alike = max(page.imagewidth, page.imagelength), image.storage == largest.storage
+    if side_px > (_MAX_SIDE_IMAGE_PX if is_alike else _MAX_MACRO_PX):
         return True
-    return image.storage == largest.storage and not believed(largest.mpp)
+    if not (mpp := believed(image.mpp)) and side_px <= _MAX_SIDE_IMAGE_PX and (believed(largest.mpp) or not is_alike):
+        return False
+    # Converters give every page the scan's pixel size, so that proves nothing. Overviews are left out later.
+    return is_overview(mpp) or not is_side_image(image.level, mpp or USUAL_MPP, is_alike)
 
 
 def _first_stored_px(base: Level) -> Pair:
