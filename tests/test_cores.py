@@ -102,6 +102,7 @@ def test_serial_sections_are_one_core_and_are_measured_once(places, breaks):
     "other",
     [
         {"length": 6},
+        {"length": 8, "tumor": [(0, 3.2, 1)]},
         {"bend": 60},
         {"tumor": [(0, 4, 2)]},
         {"tumor": []},
@@ -109,7 +110,16 @@ def test_serial_sections_are_one_core_and_are_measured_once(places, breaks):
         {"at": (12.5, 4.8), "length": 7},
         {"at": (13.8, 1), "angle": 90, "length": 7},
     ],
-    ids=["shorter", "bent", "other pattern", "benign", "tumor elsewhere", "staggered", "across its end"],
+    ids=[
+        "shorter",
+        "a little shorter",
+        "bent",
+        "other pattern",
+        "benign",
+        "tumor elsewhere",
+        "staggered",
+        "across its end",
+    ],
 )
 def test_cores_that_differ_are_apart(other):
     first = {"tumor": [(0, 4, 1)]}
@@ -183,6 +193,24 @@ def test_a_non_tumor_case_says_where_its_suspicious_cells_are(tmp_path):
     assert case["flag_reasons"] == f"doubted.svs: {doubted.flags['suspicious_cells']}" and "7808" in case[
         "flag_reasons"
     ].replace(",", "")
+
+
+def test_a_case_says_what_its_figures_do_not_show(tmp_path):
+    fragment = heatmap(core(12, tumor=[(0, 9, 1), (10.5, 12, 2)], breaks=[(10, 10.4)]))
+    alike = heatmap(core(), core(at=(3, 6)))
+    results = [
+        slide(fragment, name="a"),
+        slide(alike, name="b"),
+        slide(alike, 1, name="stated"),
+        SlideResult("c", "no_tissue", "", "", case="c", flags={"obscured_tissue": "Ink."}),
+        SlideResult("d", "other_stain", "", "", case="c", mpp=(1, 1)),
+        SlideResult("p63", "other_stain", "", "", case="c"),
+    ]
+    *_, (case,) = tables(tmp_path, results)
+    assert (case["grade"], case["highest_piece_grade"], case["flag_reasons"]) == ("GG2", "GG4-5", "c: Ink.")
+    for words in ("would be 4+4 alone", "b has 2 strands", "c is left out", "d is left out"):
+        assert words in case["message"]
+    assert "stated" not in case["message"] and "p63" not in case["message"]
 
 
 def random_slide(chance, model):

@@ -1,7 +1,7 @@
 """All that is said of each case: its slides' results, gathered by the manifest's case names."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -47,10 +47,7 @@ class CaseResult:
             so_far = f" The others reach {self._so_far.highest.grade}." if self._so_far else ""
             return f"Not graded: {', '.join(failed)}.{so_far}"
         return " ".join(
-            f"{self.slide_name(slide)} is stated to hold {slide.core_count} cores, and {len(slide.cores)} could be "
-            "told apart, so more may be positive."
-            for slide in self.graded
-            if (slide.core_count or 0) > len(slide.cores) and slide.grading and slide.grading.is_tumor
+            f"{self.slide_name(slide)} {remark}" for slide in self.slides for remark in self._remarks(slide)
         )
 
     @property
@@ -62,7 +59,7 @@ class CaseResult:
     def flags(self) -> dict[str, str]:
         """Its slides' flags. Each reason names its slide, and suspicious cells come first."""
         reasons = defaultdict(list)
-        for slide in self.graded:
+        for slide in self.slides:
             for flag, reason in slide.flags.items():
                 reasons[flag].append(f"{self.slide_name(slide)}: {reason}")
         return {flag: " ".join(reasons[flag]) for flag in sorted(reasons, key=lambda flag: flag != SUSPICIOUS_CELLS)}
@@ -80,6 +77,31 @@ class CaseResult:
         """Its file name, or its path if another slide of the case has that name."""
         name = Path(slide.slide).name
         return name if self._file_names[name] == 1 else slide.slide
+
+    def _remarks(self, slide: SlideResult) -> Iterator[str]:
+        """What a reader of the case's figures would not guess. Each goes on from the slide's name."""
+        if slide.status == "no_tissue":
+            yield "is left out, because no tissue was found on it."
+        # A slide that the manifest calls another stain is never opened.
+        if slide.status == "other_stain" and slide.mpp:
+            yield "is left out, because its colors are not those of H&E."
+        if not (slide.grading and self.grading):
+            return
+        if (slide.core_count or 0) > len(slide.cores) and slide.grading.is_tumor:
+            yield (
+                f"is stated to hold {slide.core_count} cores, and {len(slide.cores)} could be told apart, so more may "
+                "be positive."
+            )
+        if not slide.stated_cores and (sections := sum(len(core.sections) for core in slide.cores)) > len(slide.cores):
+            cores = f"{len(slide.cores)} core{'s' * (len(slide.cores) > 1)}"
+            yield f"has {sections} strands that were taken for serial sections of {cores}."
+        pieces = [piece for piece in slide.pieces if piece.grading.grade_group > self.grading.highest.grade_group]
+        if pieces:
+            piece = max(pieces, key=lambda piece: (piece.grading.grade_group, piece.tissue_mm2))
+            yield (
+                f"has a piece of {piece.tissue_mm2:.2f} mm² that would be {piece.grading.gleason_score} alone. It is "
+                "scored with the rest of its core."
+            )
 
     @cached_property
     def _file_names(self) -> Counter[str]:

@@ -21,6 +21,8 @@ _SHORTEST_SECTION = 3 * CELLS_A_MM
 _MOST_SECTIONS = 48
 # Beside a stated number of cores, a strand this much shorter than they are is a fragment, not a section.
 _FRAGMENT_BELOW = 0.7
+# Straight cores have much the same outline, so serial sections must also agree in length, within this share.
+_LENGTH_DIFFERS = 0.15
 
 
 @dataclass(frozen=True)
@@ -113,13 +115,19 @@ def _serial_groups(sections: Sequence[Strand], count: int | None = None) -> list
     """The sections that look alike together, or else `count` groups of the most alike."""
     if len(sections) <= (count or 1):
         return [[section] for section in sections]
-    tree = hierarchy.average([difference(*pair) for pair in itertools.combinations(sections, 2)])
+    tree = hierarchy.average([_unlikeness(*pair) for pair in itertools.combinations(sections, 2)])
     groups = {number: [section] for number, section in enumerate(sections)}
     for number, (first, second, height, _) in enumerate(tree, start=len(sections)):
         if len(groups) == count or (count is None and height > 1):
             break
         groups[number] = groups.pop(int(first)) + groups.pop(int(second))
     return list(groups.values())
+
+
+def _unlikeness(one: Strand, other: Strand) -> float:
+    """At most 1 for serial sections."""
+    shorter, longer = sorted((one.length, other.length))
+    return max(difference(one, other), (1 - shorter / longer) / _LENGTH_DIFFERS)
 
 
 def _with_crumbs(sections: Sequence[Strand], pieces: Sequence[Strand]) -> dict[Strand, list[int]]:
