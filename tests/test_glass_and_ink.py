@@ -207,3 +207,35 @@ def test_real_tissue_is_found_alike_on_pink_glass_and_under_ink(data):
         for ink in ("red", "blue"):
             tissue = find_tissue(as_slide(lit(pixels * stroke(INKS[ink], slice(80, 128)), (244, 215, 228))))
             np.testing.assert_array_equal(tissue.mask, np.pad(np.ones((4, 4), bool), 6))
+
+
+def with_fragment():
+    pixels = core()
+    pixels[192:240, 64:128] = drawing.texture(48, 64, 1, grain=1)
+    return pixels
+
+
+@pytest.mark.parametrize("ink", INKS)
+@pytest.mark.parametrize("opacity", [0.6, 0.9, 1])
+@pytest.mark.parametrize("place", [np.s_[186:250, 50:140], np.s_[70:186, 112:160]], ids=["fragment", "across"])
+def test_no_tissue_is_lost_under_ink_without_a_word(ink, opacity, place):
+    clean, pixels = find_tissue(as_slide(with_fragment())), with_fragment()
+    pixels[place] += opacity * (INKS[ink] - pixels[place])
+    tissue = find_tissue(as_slide(pixels, quality=85))
+    untold = clean.mask & ~tissue.mask
+    untold[tuple(tissue.obscured_cells.T)] = False
+    assert untold.sum() < 3 and not len(clean.obscured_cells)
+
+
+def test_tissue_too_blurred_to_be_found_is_told():
+    pixels, place = with_fragment(), np.s_[182:, :]
+    pixels[place] = np.asarray(Image.fromarray(pixels.astype(np.uint8)).filter(ImageFilter.GaussianBlur(5)))[place]
+    tissue = find_tissue(as_slide(pixels))
+    assert not tissue.mask[12:].any() and [13, 5] in tissue.obscured_cells.tolist()
+
+
+def test_grainy_ink_that_passes_for_tissue_is_told_and_a_faint_stroke_is_not():
+    pen = stroke(INKS["violet"], slice(0, 48), grid=(SIDE, SIDE))
+    grainy = find_tissue(as_slide(core(dark=(170, 90, 140)) * pen, quality=85))
+    assert grainy.mask[1].all() and grainy.obscured_cells.tolist() == np.argwhere(grainy.mask & ~EXPECTED).tolist()
+    assert not len(find_tissue(as_slide(core() * stroke(INKS["blue"], slice(0, 48), 0.4))).obscured_cells)

@@ -133,7 +133,7 @@ def _conclude(run: "Run", notice: str = "") -> None:
 
 def _describe(result: "SlideResult") -> str:
     if not (grading := result.grading):
-        return f"{result.status}. {result.message}"
+        return " ".join([f"{result.status}.", result.message, *result.flags.values()])
     certainty = f"p = {grading.probabilities[grading.grade]:.2f}" if grading.probabilities else "by the ISUP rule"
     text = f"{grading.grade} ({certainty}) in {result.tissue_mm2:.1f} mm²"
     if grading.is_tumor:

@@ -1,10 +1,11 @@
-"""Reasons to look at a graded slide twice. The limits are rules of thumb, not validated against errors."""
+"""Reasons to look at a slide twice. The limits are rules of thumb, not validated against errors."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from gleason_jax.common.vocabulary import CELL_MM2, CELL_UM, NON_TUMOR
 from gleason_jax.grading.evidence import suspicious_cells, touching_groups
@@ -14,7 +15,7 @@ from gleason_jax.grading.result import Quality
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.slides.stain import TYPICAL_HE, Density, stain_traits
 
-SUSPICIOUS_CELLS = "suspicious_cells"
+SUSPICIOUS_CELLS, OBSCURED_TISSUE = "suspicious_cells", "obscured_tissue"
 
 LITTLE_TISSUE_MM2 = 1.0
 SMALL_FOCUS_MM2 = 0.2
@@ -52,6 +53,18 @@ def quality_flags(
     )
 
 
+def obscured_flags(cells: np.ndarray, mpp: tuple[float, float]) -> dict[str, str]:
+    """The flag for a tissue search's `obscured_cells`, if there are any. A slide without tissue can have it too."""
+    if not len(cells):
+        return {}
+    groups = ndimage.value_indices(touching_groups(cells)).values()
+    marks = sorted((cells[own] for own in groups), key=len, reverse=True)
+    middles = np.array([mark[np.square(mark - mark.mean(0)).sum(1).argmin()] for mark in marks])
+    where = _look_at(middles, (CELL_UM / mpp[0], CELL_UM / mpp[1]))
+    area = f"{len(cells) * CELL_MM2:.2f} mm²"
+    return {OBSCURED_TISSUE: f"In {area}, ink or blur may hide tissue, or ink may have been taken for it. {where}"}
+
+
 def _missed_tumor_flags(heatmap: Heatmap, thresholds: Thresholds) -> Iterator[tuple[str, str]]:
     probabilities, positions = heatmap.cell_probabilities, heatmap.cell_positions
     suspicious = suspicious_cells(probabilities, thresholds, positions)
@@ -60,15 +73,16 @@ def _missed_tumor_flags(heatmap: Heatmap, thresholds: Thresholds) -> Iterator[tu
     positions = positions[suspicious][probabilities[suspicious, NON_TUMOR].argsort(kind="stable")]
     # The most tumor-like cell of each group, the most tumor-like group first.
     foci = positions[np.sort(np.unique(touching_groups(positions), return_index=True)[1])]
-    centers = (foci[:_NAMED_PLACES, ::-1] + 0.5) * heatmap.pitch_px + heatmap.origin_px
-    places = "; ".join(f"x {x:.0f}, y {y:.0f}" for x, y in centers)
-    more = f", and {len(foci) - _NAMED_PLACES} more" if len(foci) > _NAMED_PLACES else ""
     cells = "1 cell looks" if count == 1 else f"{count} cells look"
-    yield (
-        SUSPICIOUS_CELLS,
-        f"Called non-tumor, but {cells} like tumor (a cell is a {CELL_UM} µm square). "
-        f"Look at {places} (level-0 pixels){more}.",
-    )
+    where = _look_at(foci, heatmap.pitch_px, heatmap.origin_px)
+    yield SUSPICIOUS_CELLS, f"Called non-tumor, but {cells} like tumor (a cell is a {CELL_UM} µm square). {where}"
+
+
+def _look_at(cells: np.ndarray, pitch_px: tuple[float, float], origin_px: tuple[float, float] = (0, 0)) -> str:
+    centers = (cells[:_NAMED_PLACES, ::-1] + 0.5) * pitch_px + origin_px
+    places = "; ".join(f"x {x:.0f}, y {y:.0f}" for x, y in centers)
+    more = f", and {len(cells) - _NAMED_PLACES} more" if len(cells) > _NAMED_PLACES else ""
+    return f"Look at {places} (level-0 pixels){more}."
 
 
 def _grade_flags(grading: Grading, tissue_mm2: float) -> Iterator[tuple[str, str]]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from gleason_jax.grading.cores import grade_cores
-from gleason_jax.grading.flags import UsualStain, quality_flags
+from gleason_jax.grading.flags import OBSCURED_TISSUE, UsualStain, quality_flags
 from gleason_jax.grading.grade import grade_heatmap
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.pieces import grade_pieces
@@ -26,6 +26,8 @@ class SecondStage:
         """Fills in all that the heatmap says of the slide."""
         grading = grade_heatmap(heatmap, self.thresholds, self.svm)
         pieces = grade_pieces(heatmap, self.thresholds, self.svm)
+        # A heatmap cannot tell what was left out of it.
+        kept = {flag: reason for flag, reason in result.flags.items() if flag == OBSCURED_TISSUE}
         return replace(
             result,
             model=self.label,
@@ -34,5 +36,5 @@ class SecondStage:
             grading=grading,
             pieces=pieces,
             cores=grade_cores(heatmap, pieces, self.thresholds, self.svm, result.stated_cores),
-            flags=quality_flags(grading, heatmap, result.quality, self.thresholds, self.usual_stain),
+            flags=kept | quality_flags(grading, heatmap, result.quality, self.thresholds, self.usual_stain),
         )

@@ -8,6 +8,7 @@ from typing import Protocol
 
 from gleason_jax.common.errors import SlideError
 from gleason_jax.common.threads import usable_cores
+from gleason_jax.grading.flags import obscured_flags
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.inference.engine import Engine
 from gleason_jax.pipeline.clock import StageClock
@@ -53,13 +54,15 @@ class Worker:
 
     def _finish(self, readers: Readers | None, mapped: MappedSlide) -> FinishedSlide:
         model, survey = self.engine.model, mapped.survey
+        he_survey = None if mapped.status == "other_stain" else survey
         result = SlideResult(
             str(mapped.request.path),
             mapped.status,
             model.label,
             self.engine.context,
             mapped.message,
-            tissue_mm2=survey.area_mm2 if survey and mapped.status != "other_stain" else None,
+            tissue_mm2=he_survey.area_mm2 if he_survey else None,
+            flags=obscured_flags(he_survey.obscured_cells, he_survey.mpp) if he_survey else {},
             quality=mapped.quality,
             mpp=survey.mpp if survey else None,
             qupath_origin_px=survey.qupath_origin_px if survey else (0, 0),

@@ -21,6 +21,8 @@ _MAX_BLOCKS_JUDGED, _MAX_CELLS_JUDGED = 2048, 128
 # Secretions and pale tissue are even and pink too, but there is little of them beside the tissue that holds them.
 # Where white is near, a scanner may have left only a rim of glass.
 _PINK_TINT, _MIN_PINK_SHARE, _MIN_PINK_RIM = 14, 0.15, 0.04
+# Pinker than this is ink or blurred tissue. Taken for glass, it would hide all the paler tissue.
+_MOST_PINK_TINT, _PINKNESS = 85, (1, -2, 1)
 
 
 def glass_color(overview: Overview) -> np.ndarray:
@@ -37,7 +39,7 @@ def glass_color(overview: Overview) -> np.ndarray:
     highlights = _highlights(overview, is_tissue if is_tissue.any() else is_uneven)
     is_white = colors.min(1) >= _WHITE
     is_outshone = colors @ _LUMA < (np.quantile(highlights @ _LUMA, 0.75) - _OVERSHOOT if len(highlights) else 0)
-    candidates = colors[~is_white & ~is_outshone]
+    candidates = colors[~is_white & ~is_outshone & (colors @ _PINKNESS <= _MOST_PINK_TINT)]
     if len(candidates) < _MIN_BLOCKS:
         return white
     # Pale ink and shadows can border on tissue too, and they are darker than the glass that they lie on.
@@ -46,7 +48,7 @@ def glass_color(overview: Overview) -> np.ndarray:
     # White that comes close to the tissue is its glass, unless the tissue's own gaps show the other color.
     if is_white.sum() > len(candidates) and _is_like(highlights, glass, _GAPS_VARY).sum() <= len(highlights) // 10:
         return white
-    if glass @ (1, -2, 1) >= _PINK_TINT:
+    if glass @ _PINKNESS >= _PINK_TINT:
         blocks = _is_like(_some_colors(overview, is_even), glass).mean() * is_even.sum()
         if blocks < (_MIN_PINK_RIM if is_white.sum() >= _MIN_BLOCKS else _MIN_PINK_SHARE) * is_uneven.sum():
             return white

@@ -21,12 +21,12 @@ _DENSITIES = (0.25, 0.8)
 _ONE_DYE, _NEARLY_ONE_DYE = 0.01, 0.04
 _UNEVEN_SHARE = 0.3
 # The cosine of the angle between optical densities, within which two areas have the same stain.
-_SAME_HUE = np.cos(0.17)
+SAME_HUE = np.cos(0.17)
 # Blood absorbs blue about as much as green. Orange ink and immunohistochemistry's brown absorb it more.
 _BLOOD_BLUE = 1.1
 # Of a block's 25 to 36 pixels.
 _SOME_PIXELS, _MOST_PIXELS = 4, 18
-_ALL_AROUND = np.ones((3, 3), bool)
+ALL_AROUND = np.ones((3, 3), bool)
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _blurred_tissue(
     is_inky: np.ndarray, strokes: np.ndarray, is_he: np.ndarray, texture: Texture, colors: Colors
 ) -> np.ndarray:
     """The smooth areas that are tissue out of focus: uneven over a cell, of two dyes, and of the slide's own hue."""
-    areas, count = ndimage.label(is_inky, _ALL_AROUND)
+    areas, count = ndimage.label(is_inky, ALL_AROUND)
     is_uneven = texture.cell_roughness > _SMOOTH * np.clip(colors.density[1], *_DENSITIES)
     could_be_tissue = is_he & cells_as_blocks(is_uneven & (colors.hue_spread >= _ONE_DYE))
 
@@ -101,12 +101,12 @@ def _blurred_tissue(
     if (sharp_cells := sum_by_cell(is_he & ~is_inky) >= 7).any():
         usual = colors.density[:, sharp_cells].sum(1)
         hues = np.stack([summed(cells_as_blocks(color)) for color in colors.density], axis=1)
-        is_blurred &= hues @ usual > _SAME_HUE * np.linalg.norm(hues, axis=1) * np.linalg.norm(usual)
+        is_blurred &= hues @ usual > SAME_HUE * np.linalg.norm(hues, axis=1) * np.linalg.norm(usual)
     return is_blurred[areas]
 
 
 def _joined_to(seeds: np.ndarray, area: np.ndarray) -> np.ndarray:
     """The connected parts of `area` that hold a seed."""
-    parts, count = ndimage.label(area, _ALL_AROUND)
+    parts, count = ndimage.label(area, ALL_AROUND)
     has_seed = np.bincount(parts[seeds & area], minlength=count + 1) > 0
     return has_seed[parts]

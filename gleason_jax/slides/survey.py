@@ -23,6 +23,7 @@ class Survey:
     # `[rows, columns]`: how much of each cell counts as tissue; zero where it is not to be graded.
     tissue_share: np.ndarray
     area_mm2: float
+    obscured_cells: np.ndarray
     stain_density: Density
     stain_table: np.ndarray | None
     picture: bytes | None
@@ -42,6 +43,7 @@ def survey_slide(
         tissue.is_other_stain,
         tissue.share,
         tissue.area_mm2,
+        tissue.obscured_cells,
         tissue.stain_density,
         table,
         picture,

@@ -11,6 +11,7 @@ from gleason_jax.common.vocabulary import CELL_MM2
 from gleason_jax.slides.colors import measure_colors
 from gleason_jax.slides.glass import glass_color
 from gleason_jax.slides.ink import find_ink
+from gleason_jax.slides.obscured import obscured_cells
 from gleason_jax.slides.overview import OVERVIEW_CELL_PX, Overview, count_around, read_overview, sum_by_cell
 from gleason_jax.slides.slide import Slide
 from gleason_jax.slides.stain import Density, balancing_table, mean_density, normalization_table
@@ -37,6 +38,8 @@ class Tissue:
     # (row, column) and uint8 `[n, 16, 16, 3]` of the tissue cells and those next to them.
     thumbnail_cells: np.ndarray
     thumbnails: np.ndarray
+    # (row, column) of the cells where ink or blur may hide tissue, or where ink may have passed for it.
+    obscured_cells: np.ndarray
 
     @property
     def cells(self) -> np.ndarray:
@@ -91,7 +94,8 @@ def _find(overview: Overview, min_cover: float | np.ndarray, min_piece_mm2: floa
     share = np.where(ndimage.binary_erosion(mask), 1, cover) * mask
     near = np.argwhere(count_around(mask, 1))
     is_discolored = sum_by_cell(ink.bare | ink.discolored) > 0
-    return Tissue(mask, share, bool(is_other_stain), glass, is_discolored, near, overview.pixels(*near.T))
+    obscured = obscured_cells(mask, overview.texture, colors)
+    return Tissue(mask, share, bool(is_other_stain), glass, is_discolored, near, overview.pixels(*near.T), obscured)
 
 
 def _cover(pixels_by_block: np.ndarray) -> np.ndarray:
