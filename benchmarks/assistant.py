@@ -27,7 +27,6 @@ from benchmarks.machine import show
 from benchmarks.onnx_export import Graph
 from benchmarks.peers import onnx_runtime_peer
 from benchmarks.timing import medians_in_turns
-from gleason_jax.assistant.accounts import set_account
 from gleason_jax.assistant.database import Database
 from gleason_jax.inference.folded_densenet import FoldedDenseNet, fold_densenet
 from gleason_jax.models.classifier import Classifier, ClassifierSettings
@@ -40,6 +39,7 @@ from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
 from gleason_jax.slides.tissue import find_tissue
+from gleason_jax.web.accounts import set_account
 
 _SIDE_PX = 512
 

@@ -6,22 +6,15 @@ import time
 from dataclasses import asdict, dataclass
 
 from gleason_jax.assistant import messages
-from gleason_jax.assistant.accounts import User
 from gleason_jax.assistant.case_call import predict_case
 from gleason_jax.assistant.database import Database, patch_probabilities
 from gleason_jax.assistant.explaining import Explanation
 from gleason_jax.networks.xception.architecture import STRIDE
 from gleason_jax.tables import name_key
+from gleason_jax.web.accounts import User
+from gleason_jax.web.errors import Refusal
 
 MAX_PATCHES_A_CASE = 100
-
-
-class Refusal(Exception):
-    """A request that cannot be met, with the HTTP status to answer it with."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass(frozen=True)

@@ -4,16 +4,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
-from gleason_jax.assistant.accounts import MAX_NAME, MAX_PASSWORD
-
 
 class Request(BaseModel):
     model_config = ConfigDict(extra="forbid")
-
-
-class Credentials(Request):
-    name: str = Field(max_length=MAX_NAME)
-    password: str = Field(max_length=MAX_PASSWORD)
 
 
 class NewCase(Request):

@@ -2,33 +2,29 @@
 
 import asyncio
 import io
-import sqlite3
 import time
 from collections.abc import Collection
 from pathlib import Path as FilePath
 from typing import Annotated
-from urllib.parse import unquote
 
-from fastapi import Cookie, Depends, FastAPI, Header, Path, Query, Request, Response
+from fastapi import Depends, FastAPI, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import FileResponse
 from fastapi.staticfiles import StaticFiles
 
-from gleason_jax.assistant import accounts, messages
-from gleason_jax.assistant.cases import Cases, Refusal
+from gleason_jax.assistant import messages
+from gleason_jax.assistant.cases import Cases
 from gleason_jax.assistant.database import Database
 from gleason_jax.assistant.explaining import Explainer
 from gleason_jax.assistant.export import feedback_table
-from gleason_jax.common.errors import UsageError, describe_validation
 from gleason_jax.common.installation import VERSION
 from gleason_jax.common.vocabulary import NOT_A_DEVICE
 from gleason_jax.slides.pixel_size import PLAUSIBLE_MPP
 from gleason_jax.tables import table_text
+from gleason_jax.web.errors import explain_errors
 from gleason_jax.web.guards import LOOPBACK_HOSTS, MAX_UPLOAD_BYTES, guard
+from gleason_jax.web.sessions import SignedIn, add_sessions
 from gleason_jax.web.styles import STYLE_SHEET
-
-COOKIE = "gleason_session"
 
 _STATIC = FilePath(__file__).with_name("static")
 # Decoded pictures are large, so only a few are worked on at a time.
@@ -36,21 +32,9 @@ _UPLOADS_AT_ONCE = 3
 _PICTURE_BODY = {"required": True, "content": {f"image/{kind}": {} for kind in ("png", "jpeg")}}
 
 Id = Annotated[int, Path(ge=0, lt=2**63)]
-Token = Annotated[str, Cookie(alias=COOKIE, include_in_schema=False)]
-PageUser = Annotated[
-    str | None, Header(alias="Page-User", description="The percent-encoded name of the user whom the page shows.")
-]
 
 
-def _own_cases(request: Request, token: Token = "", page_user: PageUser = None) -> Cases:
-    if not (user := accounts.user_of(request.app.state.database, token)):
-        raise Refusal(401, "Sign in first.")
-    # A browser's tabs share one cookie, so the cookie does not tell whose page is asking.
-    if page_user is not None and unquote(page_user) != user.name:
-        raise Refusal(401, "This page belongs to another user. Sign in again.")
-    is_from_browser = "sec-fetch-site" in request.headers
-    if page_user is None and is_from_browser and request.method != "GET":
-        raise Refusal(403, "This page does not say whose it is. Copy what you typed, and load it again.")
+def _own_cases(request: Request, user: SignedIn) -> Cases:
     return Cases(request.app.state.database, user)
 
 
@@ -68,11 +52,10 @@ def create_app(explainer: Explainer, database: Database, hosts: Collection[str] 
         docs_url=None,
         redoc_url=None,
     )
-    app.state.database = database
     app.middleware("http")(guard({host.lower() for host in hosts}))
-    for kind in (Refusal, UsageError, RequestValidationError, accounts.TooManyAttempts, sqlite3.OperationalError):
-        app.add_exception_handler(kind, _explain_error)
-    _add_session_routes(app, explainer, database)
+    explain_errors(app)
+    add_sessions(app, database)
+    _add_session_route(app, explainer)
     _add_case_routes(app, explainer)
     _add_patch_routes(app, explainer)
     app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "index.html"))
@@ -81,26 +64,7 @@ def create_app(explainer: Explainer, database: Database, hosts: Collection[str] 
     return app
 
 
-def _explain_error(_request: Request, error: Exception) -> Response:
-    if isinstance(error, accounts.TooManyAttempts):
-        return JSONResponse({"detail": str(error)}, 429, {"Retry-After": str(error.seconds)})
-    if isinstance(error, sqlite3.OperationalError):
-        return JSONResponse({"detail": f"Nothing was saved: {error}."}, 503)
-    # Without the input, which FastAPI would repeat and which may be a password.
-    detail = describe_validation(error) if isinstance(error, RequestValidationError) else str(error)  # type: ignore[arg-type]
-    return JSONResponse({"detail": detail}, error.status if isinstance(error, Refusal) else 422)
-
-
-def _add_session_routes(app: FastAPI, explainer: Explainer, database: Database) -> None:
-    @app.post("/api/session", status_code=204)
-    def sign_in(credentials: messages.Credentials, request: Request, response: Response, earlier: Token = "") -> None:
-        """Sets the session's cookie, which all other routes need, and ends the session whose cookie it replaces."""
-        if not (token := accounts.sign_in(database, credentials.name, credentials.password)):
-            raise Refusal(401, "The name or the password is wrong.")
-        accounts.sign_out(database, earlier)
-        is_secure = request.url.scheme == "https"
-        response.set_cookie(COOKIE, token, accounts.SESSION_SECONDS, httponly=True, samesite="strict", secure=is_secure)
-
+def _add_session_route(app: FastAPI, explainer: Explainer) -> None:
     @app.get("/api/session")
     def session(cases: Own) -> messages.Session:
         model = explainer.model
@@ -112,11 +76,6 @@ def _add_session_routes(app: FastAPI, explainer: Explainer, database: Database) 
             notice=model.settings.notice,
             max_upload_bytes=MAX_UPLOAD_BYTES,
         )
-
-    @app.delete("/api/session", status_code=204)
-    def sign_out(_cases: Own, response: Response, token: Token = "") -> None:
-        accounts.sign_out(database, token)
-        response.delete_cookie(COOKIE)
 
 
 def _add_case_routes(app: FastAPI, explainer: Explainer) -> None:

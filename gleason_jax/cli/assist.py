@@ -118,7 +118,7 @@ def account(
 ) -> None:
     """Make an account for the web application, or set its password anew. The password is asked for, or piped in."""
     with _opened(database, create=not disable) as opened:
-        from gleason_jax.assistant.accounts import set_account
+        from gleason_jax.web.accounts import set_account
 
         if disable:
             password = None

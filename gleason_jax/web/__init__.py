@@ -1,1 +1,1 @@
-"""What pages and servers share: guards and styles."""
+"""What pages and servers share: guards, accounts, sessions, errors and styles."""

@@ -8,12 +8,12 @@ from fastapi.testclient import TestClient
 from PIL import Image
 
 from gleason_jax import Explainer
-from gleason_jax.assistant import accounts
 from gleason_jax.assistant.database import Database
 from gleason_jax.assistant.server import create_app
 from gleason_jax.models.classifier import Classifier, ClassifierSettings
 from gleason_jax.models.folder import save_classifier
 from gleason_jax.networks.densenet.module import imagenet_densenet
+from gleason_jax.web import accounts
 from tests import drawing
 
 PASSWORD = "a long enough password"

@@ -10,9 +10,9 @@ from contextlib import closing, suppress
 import httpx2
 import pytest
 
-from gleason_jax.assistant import accounts
 from gleason_jax.assistant.database import Database
 from gleason_jax.models.folder import load_model
+from gleason_jax.web import accounts
 from tests.assistant.conftest import PASSWORD, picture
 from tests.command import wait_for
 

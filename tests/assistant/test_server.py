@@ -9,10 +9,10 @@ import pytest
 from typer.testing import CliRunner
 
 from gleason_jax import UsageError
-from gleason_jax.assistant import accounts
-from gleason_jax.assistant.server import COOKIE
 from gleason_jax.cli.main import app as command
+from gleason_jax.web import accounts
 from gleason_jax.web.guards import MAX_UPLOAD_BYTES
+from gleason_jax.web.sessions import COOKIE
 from tests.assistant.conftest import PASSWORD, new_case, picture
 from tests.command import run
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import argon2
 
-from gleason_jax.assistant.database import Database
 from gleason_jax.common.errors import UsageError
 from gleason_jax.tables import name_key
+from gleason_jax.web.database import AccountDatabase
 
 SESSION_SECONDS = 8 * 3600
 MIN_PASSWORD, MAX_PASSWORD, MAX_NAME = 10, 256, 100
@@ -38,8 +38,8 @@ class User:
     session_ends: float
 
 
-def set_account(database: Database, name: str, password: str | None, experience: str | None = None) -> None:
-    """Makes or changes an account, and ends its sessions. Without a password it is disabled, and its cases stay."""
+def set_account(database: AccountDatabase, name: str, password: str | None, experience: str | None = None) -> None:
+    """Makes or changes an account, and ends its sessions. Without a password it is disabled, and its work stays."""
     if not (name := name.strip()) or len(name) > MAX_NAME or not name.isprintable():
         raise UsageError(f"A name has 1 to {MAX_NAME} printable characters.")
     if password is not None and not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
@@ -58,7 +58,7 @@ def set_account(database: Database, name: str, password: str | None, experience:
         connection.execute("DELETE FROM attempts WHERE name_hash = ?", (_digest(name.casefold()),))
 
 
-def sign_in(database: Database, name: str, password: str) -> str | None:
+def sign_in(database: AccountDatabase, name: str, password: str) -> str | None:
     """Starts a session and returns its token, or `None` if the name or the password is wrong.
 
     A name without an account gets the same answers, in the same time, as a wrong password.
@@ -95,7 +95,7 @@ def sign_in(database: Database, name: str, password: str) -> str | None:
         )
 
 
-def user_of(database: Database, token: str) -> User | None:
+def user_of(database: AccountDatabase, token: str) -> User | None:
     """The user whose session has this token, unless it has ended."""
     with database.transaction(writes=False) as connection:
         query = "SELECT id, name, expires FROM users JOIN sessions ON user_id = id WHERE token_hash = ? AND expires > ?"
@@ -103,7 +103,7 @@ def user_of(database: Database, token: str) -> User | None:
     return User(*found) if found else None
 
 
-def sign_out(database: Database, token: str) -> None:
+def sign_out(database: AccountDatabase, token: str) -> None:
     with database.transaction() as connection:
         connection.execute("DELETE FROM sessions WHERE token_hash = ?", (_digest(token),))
 
