@@ -195,7 +195,7 @@ def test_training_and_the_picture_get_white_glass(tmp_path):
     with open_slide(path) as slide:
         tissue = find_tissue(slide)
         np.testing.assert_array_equal(stored.pixels, read_cells(slide, stored.cells, 2, tissue.stain_table(None)))
-    assert (stored.pixels[0, :32, :32] == 255).all()
+    assert (stored.pixels[0][:32, :32] == 255).all()
     assert np.asarray(Image.open(io.BytesIO(tissue_picture(tissue))))[:8, :8].min() >= 253
 
 

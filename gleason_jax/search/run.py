@@ -54,7 +54,7 @@ def find_architecture(data: SearchData, workspace: Workspace, settings: SearchSe
     enable_compilation_cache()
     # Before the folder is claimed, so that a target out of reach can be corrected in the same folder.
     costs = relative_costs(_cost_table(workspace, settings), target) if (target := settings.slides_per_hour) else None
-    workspace.claim("search", {"setting": settings.model_dump(mode="json"), "data": data.description})
+    workspace.claim("search", {"setting": settings, "data": data.description})
     searcher = _Searcher(data, workspace, settings, costs)
     return searcher.at_random() if settings.random_candidates else searcher.by_controller()
 

@@ -15,7 +15,7 @@ _NOISE = 2.0
 
 
 def read_cells(slide: Slide, cells: np.ndarray, mpp: float, stain_table: np.ndarray | None) -> np.ndarray:
-    """uint8 `[n, s, s, 3]` for the `n` (row, column) of `cells`."""
+    """Reads uint8 `[n, s, s, 3]` at the `n` (row, column) of `cells`, with colors changed by `stain_table`."""
     cell_px = round(CELL_UM / mpp)
     pixels = read_squares(slide, mpp, cells[:, ::-1] * cell_px, cell_px)
     if stain_table is not None:

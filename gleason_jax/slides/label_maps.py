@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,12 +26,16 @@ MASK_SCHEMES = {
     "karolinska": {"0": "unlabelled", "1": "benign", "2": "tumor"},
 }
 _log = logging.getLogger(__name__)
+_MASK_VALUES_AT_ONCE = 200_000
 _RADBOUD_STROMA = 1
 _STROMA_OF_TUMOR_UM = 48
 
 
 def map_annotations(path: Path, renamed: Mapping[str, str], slide: Slide, is_tissue: np.ndarray) -> np.ndarray:
-    """As `map_regions`, for an annotation file. Outlines that label nothing get a warning or a `UsageError`."""
+    """Draws an annotation file's outlines as `Label` values `[rows × 8, columns × 8]`.
+
+    Outlines that label nothing get a warning or a `UsageError`.
+    """
     _check_one_scene(slide, path)
     regions = read_regions(path, slide.qupath_origin_px)
     labels = resolve_labels((region.name for region in regions), renamed, path)
@@ -56,7 +60,7 @@ def map_annotations(path: Path, renamed: Mapping[str, str], slide: Slide, is_tis
 def map_regions(
     regions: Sequence[Region], renamed: Mapping[str, str], slide: Slide, grid: tuple[int, ...], where: object
 ) -> np.ndarray:
-    """uint8 `[rows × 8, columns × 8]`. Where regions overlap, the smaller one is the more specific and wins."""
+    """Draws regions as `Label` values `[rows × 8, columns × 8]`. Where they overlap, the smaller one wins."""
     _check_one_scene(slide, where)
     labels = resolve_labels((region.name for region in regions), renamed, where)
     return _labelled(_owners(regions, slide, grid), regions, labels)
@@ -106,15 +110,23 @@ def _owners(regions: Sequence[Region], slide: Slide, grid: tuple[int, ...]) -> n
 
 
 def map_mask(
-    path: Path, scheme: str | None, renamed: Mapping[str, str], slide: Slide, wanted: np.ndarray
+    path: Path,
+    scheme: str | None,
+    renamed: Mapping[str, str],
+    slide: Slide,
+    wanted: np.ndarray,
+    on_tile: Callable[[], None] = lambda: None,
 ) -> np.ndarray:
-    """As `map_regions`, for the `wanted` cells. The mask covers the slide, whatever pixel size it states."""
+    """Reads a mask at the `wanted` cells, as `Label` values `[rows × 8, columns × 8]`.
+
+    The mask covers the slide, whatever pixel size it states. `on_tile` is called as its tiles are decoded.
+    """
     _check_one_scene(slide, path)
     rows, columns = np.nonzero(_per_label(wanted))
     fractions = (np.stack([columns, rows], axis=1) + 0.5) * LABEL_UM / slide.size_um
     on_slide = (fractions < 1).all(1)
     places = rows[on_slide], columns[on_slide]
-    values = _read_mask(path, fractions[on_slide], slide)
+    values = _read_mask(path, fractions[on_slide], slide, on_tile)
     found, which = np.unique(values, return_inverse=True)
     if scheme is None and not any(name.isdigit() for name in renamed):
         raise UsageError(
@@ -131,7 +143,7 @@ def map_mask(
     return raster
 
 
-def _read_mask(path: Path, fractions: np.ndarray, slide: Slide) -> np.ndarray:
+def _read_mask(path: Path, fractions: np.ndarray, slide: Slide, on_tile: Callable[[], None]) -> np.ndarray:
     def pixels_in(size_px: tuple[int, int]) -> np.ndarray:
         width, height = slide.size_px
         if abs(size_px[0] * height / width - size_px[1]) > max(2, 0.01 * size_px[1]):
@@ -145,7 +157,13 @@ def _read_mask(path: Path, fractions: np.ndarray, slide: Slide) -> np.ndarray:
                 return np.atleast_3d(np.asarray(image))[y, x, 0].astype(int)
         with tifffile.TiffFile(path) as tiff:
             page = tiff.pages.first
-            return mask_values(page, pixels_in((page.imagewidth, page.imagelength)))
+            pixels = pixels_in((page.imagewidth, page.imagelength))
+            values = np.zeros(len(pixels), int)
+            for start in range(0, len(pixels), _MASK_VALUES_AT_ONCE):
+                some = slice(start, start + _MASK_VALUES_AT_ONCE)
+                values[some] = mask_values(page, pixels[some])
+                on_tile()
+            return values
     except Exception as error:  # Every codec has error types of its own.
         raise UsageError(f"{path} cannot be used as a mask: {error}") from error
 

@@ -1,16 +1,30 @@
-"""The program of a reader process. See `readers`."""
+"""The program of a reader process: it takes pickled calls on its input and answers them on its output."""
 
+import logging
+import logging.handlers
 import os
 import pickle
 import queue
 import sys
 import threading
 import time
+from collections.abc import Callable
 
 import gleason_jax.slides.survey  # noqa: F401 Loaded while the run is still starting.
-from gleason_jax.common.errors import SlideError
+from gleason_jax.common.errors import SlideError, UsageError
 
 _SIGN_OF_LIFE_SECONDS = 0.2
+
+
+class _Forwarding(logging.handlers.QueueHandler):
+    """Sends warnings to the run, since nobody sees what a reader prints."""
+
+    def __init__(self, send: Callable[[logging.LogRecord], None]) -> None:
+        super().__init__(queue.SimpleQueue())
+        self._send = send
+
+    def enqueue(self, record: logging.LogRecord) -> None:
+        self._send(record)
 
 
 def main() -> None:
@@ -41,6 +55,7 @@ def main() -> None:
         if time.monotonic() - last_sent > _SIGN_OF_LIFE_SECONDS:
             send(None, ends_job=False)
 
+    logging.getLogger("gleason_jax").addHandler(_Forwarding(lambda record: send(record, ends_job=False)))
     threading.Thread(target=listen, daemon=True).start()
     while True:
         function, arguments = jobs.get()
@@ -48,7 +63,7 @@ def main() -> None:
         send(None, ends_job=False)
         try:
             send((function(*arguments, on_tile), None), ends_job=True)
-        except (SlideError, OSError) as error:
+        except (SlideError, UsageError, OSError) as error:
             send((None, str(error)), ends_job=True)
         except Exception as error:  # A file broken in a way nobody foresaw must not end the whole cohort.
             send((None, f"The slide cannot be read: {type(error).__name__}: {error}"), ends_job=True)

@@ -5,6 +5,7 @@ because `multiprocessing` would run the user's script again in each.
 """
 
 import contextlib
+import logging
 import os
 import pickle
 import queue
@@ -37,7 +38,7 @@ class _Reader:
             # Ctrl-C is for the run to handle. A reader ends when its input closes.
             start_new_session=True,
         )
-        # A sign of life is `None`; a result is (value, error message); the end is `EOFError`.
+        # `None` as a sign of life, a `LogRecord`, (value, error message) as a result, or `EOFError` at the end.
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -57,7 +58,9 @@ class _Reader:
             self.process.stdin.flush()
         try:
             answer = self._answers.get(timeout=max(timeout, _START_SECONDS))
-            while answer is None:
+            while answer is None or isinstance(answer, logging.LogRecord):
+                if answer and (log := logging.getLogger(answer.name)).isEnabledFor(answer.levelno):
+                    log.handle(answer)
                 answer = self._answers.get(timeout=timeout)
         except queue.Empty:
             self.process.kill()
@@ -88,7 +91,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def start_reader() -> None:
-    """Lets one load its libraries while the caller is busy with its own."""
+    """Starts a reader process ahead of need, so that it loads its libraries while the caller loads its own."""
     if not _idle:
         _idle.append(_Reader())
 
@@ -103,7 +106,7 @@ class Readers:
         self._lock = threading.Lock()
 
     def call(self, function: Callable[..., Result], *arguments: object) -> Result:
-        """Gives `function(*arguments, on_tile)`. Whatever goes wrong in it is a `SlideError`."""
+        """Runs `function(*arguments, on_tile)` in a reader process. Whatever goes wrong in it is a `SlideError`."""
         reader = self._take()
         try:
             value, message = reader.call((function, arguments), self._timeout)

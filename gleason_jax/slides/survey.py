@@ -33,6 +33,7 @@ class Survey:
 def survey_slide(
     request: SlideRequest, mpp: float, stain_target: Density | None, on_tile: Callable[[], None]
 ) -> Survey:
+    """Opens a slide and finds its tissue and stain, for a model of this pixel size and stain target."""
     with open_slide(request.path, request.fallback_mpp, request.mpp, on_tile) as slide:
         check_resolution(slide, mpp)
         tissue = find_tissue(slide)
@@ -59,7 +60,7 @@ def read_chunk(
     stain_table: np.ndarray | None,
     on_tile: Callable[[], None],
 ) -> tuple[np.ndarray, int]:
-    """The cells' pixels, and how many of the first `graded` are blurred."""
+    """Opens a slide and gives the cells' pixels, and how many of the first `graded` are blurred."""
     with open_slide(request.path, request.fallback_mpp, request.mpp, on_tile) as slide:
         pixels = read_cells(slide, cells, mpp, stain_table)
     return pixels, count_blurred(pixels[:graded])

@@ -1,6 +1,6 @@
 """From trained networks to a whole model: its default context, thresholds, SVM and held-out figures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,9 +8,7 @@ import numpy as np
 
 from gleason_jax.grading.fitting import FOLDS, GradedCells, fit_second_stage, scarce_grades
 from gleason_jax.models.model import Model
-from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.stain import stain_traits
-from gleason_jax.slides.tissue import find_tissue
 from gleason_jax.training.composites import make_composites
 from gleason_jax.training.data.cases import case_numbers
 from gleason_jax.training.data.cell_store import StoredImage
@@ -20,14 +18,18 @@ from gleason_jax.training.workspace import OnProgress
 
 DEFAULT_COMPOSITES = 1500
 _WINDOW_SAMPLE_CELLS = 3000
-_STAIN_SAMPLE_SLIDES = 300
 
 # Networks, and images that they never saw.
 Fold = tuple[Model, Sequence[StoredImage]]
 
 
 def finish_model(
-    model: Model, folds: Sequence[Fold], composites: int | None, seed: int, on_progress: OnProgress
+    model: Model,
+    folds: Sequence[Fold],
+    composites: int | None,
+    seed: int,
+    on_progress: OnProgress,
+    on_held_out: Callable[[Model, Sequence[HeldOut]], None] = lambda _model, _held_out: None,
 ) -> Model:
     held_out: list[HeldOut] = []
     samples = []
@@ -48,6 +50,7 @@ def finish_model(
         ]
     on_progress("Second stage", 0, 1)
     model = with_second_stage(model.with_settings(context=context), held_out, composites, seed)
+    on_held_out(model, held_out)
     on_progress("Second stage", 1, 1)
     return model.with_provenance({"held_out_cells": score_cells(held_out), "contexts": comparison})
 
@@ -68,13 +71,9 @@ def with_second_stage(model: Model, held_out: Sequence[HeldOut], composites: int
 
 
 def with_stain_range(model: Model, images: Sequence[StoredImage], parent: Model | None) -> Model:
-    """The lowest and highest `stain_traits` of the training slides, for the flag on unusual stains."""
-    slides = [image for image in images if not image.source.is_patch]
+    """Records the range of stains of the training slides and of `parent`'s, for the flag on unusual stains."""
     known: Any = parent and parent.settings.provenance.get("stain_range")
-    traits = list(known or ())
-    for image in slides[:: len(slides) // _STAIN_SAMPLE_SLIDES + 1]:
-        with open_slide(image.source.image, mpp=image.source.mpp, fallback_mpp=image.fallback_mpp) as slide:
-            traits.append(stain_traits(find_tissue(slide).stain_density))
+    traits = [*(known or ()), *(stain_traits(density) for image in images if (density := image.stain_density))]
     if not traits:
         return model
     return model.with_provenance({"stain_range": np.round([np.min(traits, 0), np.max(traits, 0)], 3).tolist()})

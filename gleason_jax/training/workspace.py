@@ -1,5 +1,6 @@
 """A training run's folder, and the stages that run in it. A finished stage is never run again."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -106,9 +107,11 @@ class Workspace:
             logging.getLogger(__name__).warning("Left out as not H&E: %d, such as %s.", len(others), others[0])
         if not (sources := [source for source in sources if not source.is_other_stain]):
             raise UsageError("No image is stained with H&E.")
-        store = CellStore(self.cells_folder, recipe.mpp, recipe.stain_target, options)
+        store = CellStore(self.cells_folder, recipe.mpp, recipe.stain_target, options, recipe.teacher_mpp)
         if jax.process_count() > 1:
-            list(store.load_all(sources[jax.process_index() :: jax.process_count()]))
+            # The others would wait for a process that ended here. All of them meet the error below.
+            with contextlib.suppress(UsageError):
+                list(store.load_all(sources[jax.process_index() :: jax.process_count()]))
             multihost_utils.sync_global_devices("stored")
         images: list[StoredImage] = []
         for image in store.load_all(sources):
@@ -183,7 +186,7 @@ def describe_images(images: Sequence[StoredImage]) -> str:
     """A hash of the images, their labels and their roles, wherever the files lie."""
     facts = [
         (
-            i.pixels_path.name,
+            f"{i.key}.npy",
             i.source.data_set,
             i.source.case,
             i.source.split,

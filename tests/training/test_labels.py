@@ -149,7 +149,7 @@ def test_class_folders(tmp_path):
             stored([tmp_path / "set"], tmp_path / "cells", **options)
     images = stored([tmp_path / "set"], tmp_path / "cells", mpp=0.5, labels={"CaP": "tumor"})
     assert [set(image.cell_labels) for image in images] == [{Label.TUMOR}, {Label.GP3}, {Label.NON_TUMOR}]
-    assert images[0].pixels[..., 1].max() < 180, "no frame of glass"
+    assert images[0].pixels[:][..., 1].max() < 180, "no frame of glass"
 
 
 def test_panda_as_downloaded(tmp_path):

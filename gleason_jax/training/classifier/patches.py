@@ -43,9 +43,9 @@ class OutlinedArea:
     class_index: int
     labels: tuple[Label, ...]
 
-    @functools.cached_property
-    def cells(self) -> list[list[int]]:
-        return self.image.cells[self.image.is_tissue & np.isin(self.image.cell_labels, self.labels)].tolist()
+    @property
+    def cell_count(self) -> int:
+        return sum(self.image.label_counts[label] for label in self.labels)
 
     def patch(self, number: int, settings: Selection) -> Patch:
         """Cuts a patch at a random place, which is always the same for the same `number`.
@@ -53,9 +53,10 @@ class OutlinedArea:
         Of a few places that are tried, it takes the one that lies most within the region.
         """
         chance = random.Random(f"{settings.seed}/{self.image.fingerprint}/{self.class_index}/{number}")
-        span, best = settings.patch_px / self.image.pixels.shape[1], (-1.0, 0.0, 0.0)
+        span, best = settings.patch_px / self.image.cell_px, (-1.0, 0.0, 0.0)
+        cells = self.image.cells[self.image.is_tissue & np.isin(self.image.cell_labels, self.labels)]
         for _ in range(_PLACEMENT_TRIES):
-            top, left = (place + chance.random() - span / 2 for place in chance.choice(self.cells))
+            top, left = (place + chance.random() - span / 2 for place in cells[chance.randrange(len(cells))].tolist())
             labels = self.image.crop(self.image.labels, top, left, span, span, Label.UNLABELLED)
             if (best := max(best, (float(np.isin(labels, self.labels).mean()), top, left)))[0] == 1:
                 break
@@ -77,7 +78,7 @@ def find_regions(image: StoredImage, classes: Sequence[str]) -> list[OutlinedAre
         for index, label in enumerate(own)
         if label is not None or names[index] == diagnosis
     ]
-    if not (regions := [region for region in regions if region.cells]):
+    if not (regions := [region for region in regions if region.cell_count]):
         raise UsageError(f"{source.image} has no outlined tissue of {' or '.join(classes)}.")
     return regions
 

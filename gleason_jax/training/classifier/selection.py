@@ -54,9 +54,7 @@ def select(images: Sequence[StoredImage], workspace: Workspace, settings: Select
     splits = _split(images, settings)
     start = imagenet_densenet(settings.weights)
     facts = [(image.source.diagnosis, image.source.label) for image in images]
-    workspace.claim(
-        "selection", {"setting": settings.model_dump(mode="json"), "data": describe_images(images), "diagnosis": facts}
-    )
+    workspace.claim("selection", {"setting": settings, "data": describe_images(images), "diagnosis": facts})
     if workspace.has_model:
         finished = load_any_model(workspace.out)
         assert isinstance(finished, Classifier)
@@ -94,7 +92,7 @@ def _split(images: Sequence[StoredImage], settings: Selection) -> dict[str, list
     regions = {image: find_regions(image, settings.classes) for image in images}
     split_of = {image: image.source.split for image in images}
     if lacking := [name for name in (TUNE, VALIDATION) if name not in split_of.values()]:
-        main_classes = [max(regions[image], key=lambda region: len(region.cells)).class_index for image in training]
+        main_classes = [max(regions[image], key=lambda region: region.cell_count).class_index for image in training]
         cases = case_numbers(training)
         if min(len(set(cases[np.equal(main_classes, index)])) for index in (0, 1)) < _HELD_OUT_FOLDS:
             raise UsageError(

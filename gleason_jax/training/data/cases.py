@@ -15,7 +15,7 @@ from gleason_jax.training.data.source import TRAIN
 
 
 def case_numbers(images: Sequence[StoredImage]) -> np.ndarray:
-    """One number for images that share a case ID, are the same file, or have no ID and look alike.
+    """Numbers each image's case. Images are one case if they share an ID or a file, or lack an ID and look alike.
 
     A case that lies in two splits is an error.
     """
@@ -25,12 +25,10 @@ def case_numbers(images: Sequence[StoredImage]) -> np.ndarray:
         groups.merge(number, first_with.setdefault(("file", image.fingerprint), number))
         if image.source.case:
             groups.merge(number, first_with.setdefault(("case", name_key(image.source.case)), number))
-    slides = [number for number, image in enumerate(images) if image.descriptor.size]
-    if any(not images[number].source.case for number in slides):
-        pairs = lookalike_pairs(np.stack([images[number].descriptor for number in slides]))
-        for one, other in np.take(slides, pairs.coords).T.tolist():
-            if not (images[one].source.case and images[other].source.case):
-                groups.merge(one, other)
+    lacks_case = np.array([not image.source.case for image in images])
+    if lacks_case.any():
+        for one, other in lookalike_pairs(lambda number: images[number].descriptor, lacks_case):
+            groups.merge(one, other)
     cases = np.zeros(len(images), int)
     for case, members in enumerate(sorted(map(sorted, groups.subsets()))):
         cases[members] = case
@@ -45,7 +43,7 @@ def case_numbers(images: Sequence[StoredImage]) -> np.ndarray:
 
 
 def train_split(images: Sequence[StoredImage]) -> list[StoredImage]:
-    """The images to train on, once it is certain that no case is in another split too."""
+    """Gives the images of the train split. Raises `UsageError` if there is none, or if a case is in two splits."""
     case_numbers(images)
     if training := [image for image in images if image.source.split == TRAIN]:
         return training
@@ -60,7 +58,7 @@ def assign_folds(images: Sequence[StoredImage], folds: int, seed: int) -> np.nda
     data_sets = 1 + max(image.source.data_set for image in images)
     counts = np.zeros((cases.max() + 1, data_sets, len(Label)))
     for case, image in zip(cases, images, strict=True):
-        counts[case, image.source.data_set] += np.bincount(image.cell_labels[image.is_tissue], minlength=len(Label))
+        counts[case, image.source.data_set] += image.label_counts
     # The root makes the number of cases count as well as their size.
     shares = np.sqrt(counts).reshape(len(counts), -1)
     shares /= np.maximum(shares.sum(0), 1e-9)

@@ -2,169 +2,219 @@
 
 import functools
 import hashlib
-import itertools
-import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from gleason_jax.common.errors import SlideError, UsageError
-from gleason_jax.common.files import fingerprint, replacing
+from gleason_jax.common.files import replacing
 from gleason_jax.common.threads import map_ahead, usable_cores
-from gleason_jax.common.vocabulary import CELL_UM
-from gleason_jax.slides import stain
-from gleason_jax.slides.annotations import Region
-from gleason_jax.slides.cells import read_cells
-from gleason_jax.slides.formats import open_slide
-from gleason_jax.slides.label_maps import LABELS_A_CELL, map_annotations, map_mask, map_regions
-from gleason_jax.slides.labels import Label, resolve_labels
-from gleason_jax.slides.patches import read_patch
-from gleason_jax.slides.reading import check_resolution
-from gleason_jax.slides.slide import Slide
-from gleason_jax.slides.tissue import Tissue, find_tissue
-from gleason_jax.training.data.lookalikes import describe_tissue
+from gleason_jax.slides.changes import Stamp, unchanged
+from gleason_jax.slides.labels import Label
+from gleason_jax.slides.readers import DEFAULT_TIMEOUT, Readers
+from gleason_jax.slides.stain import Density
+from gleason_jax.training.data.cell_tables import NOT_STORED, CellTable, write_table
+from gleason_jax.training.data.ingest import Hashes, Ingest, PixelOutput, hash_files
+from gleason_jax.training.data.pixel_files import PixelFile
 from gleason_jax.training.data.source import DataOptions, Source
 
-# Part of the name of each image's facts, so a new version reads the slides anew.
-FORMAT_VERSION = 2
-# Part of the files' names, by which an unfinished run knows its images. A change would keep it from resuming.
+# Part of each file's name, so a new version reads the slides anew.
+FORMAT_VERSION = 3
+# Part of the keys, by which an unfinished run knows its images. A change would keep it from resuming.
 _NAMING_VERSION = 1
-MAX_PATCH_UM = 2500
+_EARLIER_ENDINGS = (".npy", ".npz", ".2.npz")
+_MAX_READERS = 16
+# So many failures have a common cause, such as a wrong option, and the rest of the images need not be waited for.
+_MAX_FAILURES = 20
 
-_CELLS_AT_ONCE = 2048
-# Smaller patches are mirrored out to this, or a frame of glass would give their data set away.
-_MIN_PATCH_CELLS = 2
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class StoredImage:
-    """Tissue cells and the cells next to them, in row order."""
+    """An image's `n` tissue cells and cells next to them, numbered in row order.
+
+    It is small whatever the image: its arrays are read-only and come from disk when they are asked for.
+    """
 
     source: Source
     fingerprint: str
-    pixels_path: Path
-    # (row, column) `[n, 2]`, booleans `[n]` and `Label` values `[n, 8, 8]`.
-    cells: np.ndarray
-    is_tissue: np.ndarray
-    labels: np.ndarray
-    descriptor: np.ndarray
-    fallback_mpp: float | None = None
+    # A hash of the image, its labels and how it was read.
+    key: str
+    table: CellTable
+    pixels: PixelFile
+    # How many tissue cells have each `Label`.
+    label_counts: tuple[int, ...]
+    teacher_pixels: PixelFile | None = None
 
     @property
-    def pixels(self) -> np.ndarray:
-        return _mapped(self.pixels_path)
+    def cells(self) -> np.ndarray:
+        """`[n, 2]`: each cell's row and column."""
+        return self.table["cells"]
 
-    @functools.cached_property
+    @property
+    def is_tissue(self) -> np.ndarray:
+        return self.table["is_tissue"]
+
+    @property
+    def labels(self) -> np.ndarray:
+        """`Label` values `[n, 8, 8]`."""
+        return self.table["labels"]
+
+    @property
     def cell_labels(self) -> np.ndarray:
         """Each cell's commonest label, if at least half of the cell is labelled."""
-        counts = np.stack([(self.labels == label).sum((1, 2)) for label in Label], axis=1)
-        return np.where(2 * counts[:, -1] > LABELS_A_CELL**2, Label.UNLABELLED, counts[:, :-1].argmax(1))
+        return self.table["cell_labels"]
 
-    @functools.cached_property
-    def index(self) -> dict[tuple[int, int], int]:
-        return {(row, column): number for number, (row, column) in enumerate(self.cells.tolist())}
+    @property
+    def descriptor(self) -> np.ndarray | None:
+        """What `lookalike_pairs` compares. A patch has none, and nor has a slide without tissue."""
+        return found if (found := self.table["descriptor"])[0] else None
 
-    def crop(self, blocks: np.ndarray, top: float, left: float, height: float, width: float, fill: int) -> np.ndarray:
+    @property
+    def stain_density(self) -> Density | None:
+        """The stain as it was scanned. A patch has none, and nor has a slide without tissue."""
+        return tuple(found.tolist()) if (found := self.table["stain_density"]).any() else None
+
+    @property
+    def cell_px(self) -> int:
+        return self.pixels.cell_px
+
+    @property
+    def for_teacher(self) -> "StoredImage":
+        """The same cells at the teacher's pixel size, if one was stored, or else at the model's."""
+        return self if self.teacher_pixels is None else replace(self, pixels=self.teacher_pixels)
+
+    def relabelled(self, labels: np.ndarray, folder: Path) -> "StoredImage":
+        """The same pixels with other labels, which are kept in `folder`: `[n, 8, 8]`, or one for each tissue cell."""
+        if labels.ndim == 1:
+            per_cell, labels = labels, np.full_like(self.labels, Label.UNLABELLED)
+            labels[self.is_tissue] = per_cell[:, None, None]
+        # Named by its content, so that no file which is in use ever changes.
+        path = folder.absolute() / f"{self.key}.{hashlib.sha256(labels.tobytes()).hexdigest()[:16]}.npy"
+        with replacing(path) as scratch:
+            table = write_table(scratch, self.cells, self.is_tissue, labels, self.descriptor, self.stain_density)
+        table = replace(table, path=str(path))
+        return replace(self, table=table, label_counts=table.label_counts())
+
+    def cells_labelled(self, label: int) -> np.ndarray:
+        """`[k, 2]`: the row and column of each tissue cell that has this label."""
+        return self.cells[self.is_tissue & (self.cell_labels == label)]
+
+    def numbers(self, cells: np.ndarray) -> np.ndarray:
+        """The number of the cell at each (row, column) of `[..., 2]`, or -1 where none is stored."""
+        grid = self.table["numbers"]
+        is_inside = ((cells >= 0) & (cells < grid.shape)).all(-1)
+        found = np.full(is_inside.shape, NOT_STORED)
+        found[is_inside] = grid[tuple(cells[is_inside].T)]
+        return found
+
+    def crop(
+        self, blocks: np.ndarray | PixelFile, top: float, left: float, height: float, width: float, fill: int
+    ) -> np.ndarray:
         """A rectangle, measured in cells, of `blocks`: this image's `pixels`, its `labels`, or the like."""
         size = blocks.shape[1]
         top, left, height, width = (round(value * size) for value in (top, left, height, width))
-        result = np.full((height, width, *blocks.shape[3:]), fill, blocks.dtype)
-        rows, columns = range(top // size, -(-(top + height) // size)), range(left // size, -(-(left + width) // size))
-        for row, column in itertools.product(rows, columns):
-            if (number := self.index.get((row, column))) is not None:
-                y, x = row * size - top, column * size - left
-                part = blocks[number, max(-y, 0) : height - y, max(-x, 0) : width - x]
-                result[max(y, 0) : y + size, max(x, 0) : x + size] = part
+        first_row, first_column = max(top // size, 0), max(left // size, 0)
+        end_row, end_column = max(-(-(top + height) // size), 0), max(-(-(left + width) // size), 0)
+        numbers = self.table["numbers"][first_row:end_row, first_column:end_column]
+        rows, columns = np.nonzero(numbers != NOT_STORED)
+        found = blocks[numbers[rows, columns]]
+        result = np.full((height, width, *found.shape[3:]), fill, found.dtype)
+        for block, row, column in zip(found, rows.tolist(), columns.tolist(), strict=True):
+            y, x = (first_row + row) * size - top, (first_column + column) * size - left
+            part = block[max(-y, 0) : height - y, max(-x, 0) : width - x]
+            result[max(y, 0) : y + size, max(x, 0) : x + size] = part
         return result
-
-
-@functools.lru_cache(maxsize=512)
-def _mapped(path: Path) -> np.ndarray:
-    # Bounded, because each map holds a file open.
-    return np.asarray(np.load(path, mmap_mode="r"))
 
 
 @dataclass(frozen=True)
 class CellStore:
+    """A folder of stored images.
+
+    At `mpp` the pixels are exactly those that grading reads, since thresholds are fitted on them. Nothing is graded
+    at `teacher_mpp`, so those are JPEG. `timeout` is in seconds without a tile decoded.
+    """
+
     folder: Path
     mpp: float
-    stain_target: stain.Density | None
+    stain_target: Density | None
     options: DataOptions
-
-    def load_all(self, sources: Sequence[Source]) -> Iterator[StoredImage]:
-        return map_ahead(self.load, sources, min(usable_cores(), 8))
+    teacher_mpp: float | None = None
+    timeout: float = DEFAULT_TIMEOUT
 
     def load(self, source: Source) -> StoredImage:
-        image = fingerprint(source.image)
-        outlines = source.annotation and hashlib.sha256(source.annotation.read_bytes()).hexdigest()
-        mask = source.mask and hashlib.sha256(source.mask.read_bytes()).hexdigest()
-        labelling = source.label, source.squares, outlines, mask, source.mask_scheme, source.only_pattern
-        reading = image, source.mpp, self.mpp, self.stain_target, self.options.mpp, sorted(self.options.labels.items())
-        key = hashlib.sha256(repr((_NAMING_VERSION, labelling, source.grade_group == 0, reading)).encode()).hexdigest()
-        pixels_path = self.folder / f"{key[:24]}.npy"
-        facts_path = pixels_path.with_suffix(f".{FORMAT_VERSION}.npz")
-        if not facts_path.exists():
-            # The first version's facts would not fit the new pixels.
-            pixels_path.with_suffix(".npz").unlink(missing_ok=True)
-            try:
-                with open_slide(source.image, self.options.mpp, source.mpp) as slide, replacing(pixels_path) as scratch:
-                    check_resolution(slide, self.mpp)
-                    facts = (self._store_patch if source.is_patch else self._store_slide)(source, slide, scratch)
-            except SlideError as error:
-                raise UsageError(f"{source.image}: {error}") from error
-            with replacing(facts_path) as scratch:
-                np.savez(scratch, allow_pickle=False, **facts)
-        with np.load(facts_path) as stored:
-            return StoredImage(source, image, pixels_path, **stored, fallback_mpp=self.options.mpp)
+        """Stores one image, or finds it stored."""
+        (image,) = self.load_all([source])
+        return image
 
-    def _store_slide(self, source: Source, slide: Slide, path: Path) -> dict[str, np.ndarray]:
-        tissue, cell_px = find_tissue(slide), round(CELL_UM / self.mpp)
-        if tissue.is_other_stain and not source.stain:
-            raise SlideError("Its colors are not those of H&E. If it is H&E, say so in the table's stain column.")
-        cells = tissue.thumbnail_cells
-        pixels = np.lib.format.open_memmap(path, "w+", np.uint8, (len(cells), cell_px, cell_px, 3))
-        for start in range(0, len(cells), _CELLS_AT_ONCE):
-            some = slice(start, start + _CELLS_AT_ONCE)
-            pixels[some] = read_cells(slide, cells[some], self.mpp, tissue.stain_table(self.stain_target))
-        pixels.flush()
-        is_tissue = tissue.mask[tuple(cells.T)]
-        labels = _as_blocks(self._label_map(source, slide, tissue), LABELS_A_CELL)[tuple(cells.T)]
-        labels[~is_tissue] = Label.UNLABELLED
-        if source.only_pattern:
-            labels[labels == Label.TUMOR] = Label.GP3 + source.only_pattern - 3
-        return {"cells": cells, "is_tissue": is_tissue, "labels": labels, "descriptor": describe_tissue(tissue)}
+    def load_all(self, sources: Sequence[Source]) -> Iterator[StoredImage]:
+        """Yields the images in order, and has reader processes store those that are not stored yet.
 
-    def _label_map(self, source: Source, slide: Slide, tissue: Tissue) -> np.ndarray:
-        names, grid = self.options.labels, tissue.mask.shape
-        if source.squares:
-            corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
-            regions = [Region(label, corners * side + (x, y)) for x, y, side, label in source.squares]
-            return map_regions(regions, names, slide, grid, source.image)
-        if source.annotation:
-            return map_annotations(source.annotation, names, slide, tissue.mask)
-        if source.mask:
-            return map_mask(source.mask, source.mask_scheme, names, slide, tissue.mask)
-        whole = Label.NON_TUMOR if source.grade_group == 0 else Label.UNLABELLED
-        return np.full(np.multiply(grid, LABELS_A_CELL), whole, np.uint8)
+        One that cannot be read does not keep the others from being stored. A `UsageError` at the end names it.
+        """
+        failures = []
+        with closing(Readers(self.timeout)) as readers:
+            attempt = functools.partial(self._image_or_failure, readers)
+            for outcome in map_ahead(attempt, sources, min(usable_cores(), _MAX_READERS)):
+                if isinstance(outcome, StoredImage):
+                    yield outcome
+                    continue
+                failures.append(outcome)
+                if len(failures) == _MAX_FAILURES:
+                    failures.append(f"Reading stopped after these {_MAX_FAILURES} failures.")
+                    break
+        if failures:
+            advice = "Mend or leave out each, and give the same command again. The images stored so far are kept."
+            raise UsageError("\n".join([*failures, *[advice] * (len(sources) > 1)]))
 
-    def _store_patch(self, source: Source, slide: Slide, path: Path) -> dict[str, np.ndarray]:
-        if max(slide.size_um) > MAX_PATCH_UM:
-            raise SlideError(f"It has one label but is over {MAX_PATCH_UM} µm wide. A slide needs outlines or a grade.")
-        # Resampling blends the outermost pixels with the glass beyond them.
-        patch = read_patch(slide, self.mpp, self.stain_target)[1:-1, 1:-1]
-        cell_px = round(CELL_UM / self.mpp)
-        missing = [max(_MIN_PATCH_CELLS, math.ceil(side / cell_px)) * cell_px - side for side in patch.shape[:2]]
-        mirrored = np.pad(patch, [(more // 2, more - more // 2) for more in missing] + [(0, 0)], "symmetric")
-        blocks = _as_blocks(mirrored, cell_px)
-        np.save(path, blocks.reshape(-1, cell_px, cell_px, 3))
-        cells = np.argwhere(np.ones(blocks.shape[:2]))
-        (label,) = resolve_labels([source.label or ""], self.options.labels, source.image).values()
-        labels = np.full((len(cells), LABELS_A_CELL, LABELS_A_CELL), label, np.uint8)
-        return {"cells": cells, "is_tissue": np.ones(len(cells), bool), "labels": labels, "descriptor": np.empty(0)}
+    def _image_or_failure(self, readers: Readers, source: Source) -> StoredImage | str:
+        # A reader may have another working folder.
+        image, annotation, mask = (path and path.absolute() for path in (source.image, source.annotation, source.mask))
+        absolute = replace(source, image=image, annotation=annotation, mask=mask)  # type: ignore[arg-type]
+        try:
+            with unchanged(source.image) as stamp:
+                hashes = readers.call(hash_files, absolute)
+            key = self._key(source, hashes)
+            if found := self._find(source, hashes.image, key):
+                return found
+            self._ingest(readers, absolute, key, stamp)
+        except SlideError as error:
+            return f"{source.image}: {error}"
+        return self._find(source, hashes.image, key) or f"{source.image}: Its cells vanished from {self.folder}."
 
+    def _key(self, source: Source, hashes: Hashes) -> str:
+        labelling = source.label, source.squares, hashes.outlines, hashes.mask, source.mask_scheme, source.only_pattern
+        names = sorted(self.options.labels.items())
+        reading = hashes.image, source.mpp, self.mpp, self.stain_target, self.options.mpp, names
+        facts = _NAMING_VERSION, labelling, source.grade_group == 0, reading
+        return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
-def _as_blocks(image: np.ndarray, size: int) -> np.ndarray:
-    """`[rows × size, columns × size, ...]` as `[rows, columns, size, size, ...]`."""
-    return image.reshape(-1, size, image.shape[1] // size, size, *image.shape[2:]).swapaxes(1, 2)
+    def _paths(self, key: str) -> tuple[Path, list[PixelOutput]]:
+        """Where an image's table lies, and its pixels at each size."""
+        stem = f"{self.folder.absolute() / key}.{FORMAT_VERSION}"
+        outputs = [PixelOutput(Path(f"{stem}.cells"), self.mpp, is_lossless=True)]
+        if self.teacher_mpp and self.teacher_mpp != self.mpp:
+            outputs.append(PixelOutput(Path(f"{stem}.{self.teacher_mpp:g}um.cells"), self.teacher_mpp, False))
+        return Path(f"{stem}.npy"), outputs
+
+    def _find(self, source: Source, fingerprint: str, key: str) -> StoredImage | None:
+        table_path, outputs = self._paths(key)
+        if (table := CellTable.find(table_path)) is None:
+            return None
+        files = [output.file(table.cells) for output in outputs]
+        if not all(file.is_whole() for file in files):
+            return None
+        return StoredImage(source, fingerprint, key, table, files[0], table.label_counts(), *files[1:])
+
+    def _ingest(self, readers: Readers, source: Source, key: str, stamp: Stamp) -> None:
+        table_path, outputs = self._paths(key)
+        # The files are put in place from here, so that a reader which dies leaves none behind.
+        with ExitStack() as stack:
+            table = stack.enter_context(replacing(table_path))
+            scratch = [replace(output, path=stack.enter_context(replacing(output.path))) for output in outputs]
+            with unchanged(source.image, stamp):
+                readers.call(Ingest(source, self.options, self.stain_target, table, scratch))
+        for ending in _EARLIER_ENDINGS:
+            (self.folder / f"{key}{ending}").unlink(missing_ok=True)

@@ -1,26 +1,31 @@
 """Finding rescans and neighboring sections of one biopsy, where no case IDs say so."""
 
+import math
+from collections.abc import Callable, Iterator
+
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import ndimage
 
 from gleason_jax.slides.tissue import Tissue
 
 _GRID = (48, 16)
+DESCRIPTOR_SIZE = 2 + math.prod(_GRID)
 _MIN_CORRELATION = 0.55
 _MAX_SIZE_RATIO = 1.2
-_ROWS_AT_ONCE = 1024
+_SLIDES_AT_ONCE = 512
 
 
-def describe_tissue(tissue: Tissue) -> np.ndarray:
+def describe_tissue(tissue: Tissue) -> np.ndarray | None:
     """The tissue's length and breadth, then its pattern of light and dark along those two axes.
 
     Position, angle and stain strength drop out, and so does the outline, which all needle cores share.
+    Gives `None` if there is next to no tissue.
     """
     absorbed = np.maximum(tissue.glass_color[1] - tissue.thumbnails[..., 1].astype(np.float32), 0)
     is_stained = absorbed > 15
     cell, y, x = np.nonzero(is_stained)
     if len(cell) < 16:
-        return np.empty(0)
+        return None
     points = tissue.thumbnail_cells[cell] * absorbed.shape[1] + np.stack([y, x], axis=1)
     centered = points - points.mean(0)
     variances, axes = np.linalg.eigh(centered.T @ centered / len(points))
@@ -35,15 +40,35 @@ def describe_tissue(tissue: Tissue) -> np.ndarray:
     return np.concatenate([extents, pattern.ravel() / (np.linalg.norm(pattern) + 1e-9)]).astype(np.float32)
 
 
-def lookalike_pairs(descriptors: np.ndarray) -> sparse.coo_array:
-    """`[n, n]`, nonzero where two slides show the same tissue, flipped or not."""
-    sizes, patterns = np.log(descriptors[:, :2]), descriptors[:, 2:]
-    grids = patterns.reshape(-1, *_GRID)
-    flips = [grids[:, ::down, ::across].reshape(len(grids), -1) for down in (1, -1) for across in (1, -1)]
-    rows = []
-    for start in range(0, len(patterns), _ROWS_AT_ONCE):
-        some = slice(start, start + _ROWS_AT_ONCE)
-        correlation = np.max([patterns[some] @ flipped.T for flipped in flips], axis=0)
-        same_size = np.abs(sizes[some, None] - sizes).max(-1) < np.log(_MAX_SIZE_RATIO)
-        rows.append(sparse.coo_array((correlation > _MIN_CORRELATION) & same_size))
-    return sparse.vstack(rows, format="coo")
+def lookalike_pairs(
+    descriptor_of: Callable[[int], np.ndarray | None], is_doubtful: np.ndarray
+) -> Iterator[tuple[int, int]]:
+    """Yields pairs of slides that show the same tissue, flipped or not, and of which at least one `is_doubtful`.
+
+    Slides are numbered as in `is_doubtful`. Only a few hundred descriptors are in memory at once.
+    """
+    lengths = {n: float(found[0]) for n in range(len(is_doubtful)) if (found := descriptor_of(n)) is not None}
+    by_length = sorted(lengths, key=lengths.__getitem__)
+    blocks = [by_length[start : start + _SLIDES_AT_ONCE] for start in range(0, len(by_length), _SLIDES_AT_ONCE)]
+
+    def descriptors(block: list[int]) -> np.ndarray:
+        # Each is copied at once, since it may hold a file open.
+        return np.stack([np.array(descriptor_of(number)) for number in block])
+
+    for place, block in enumerate(blocks):
+        own = descriptors(block)
+        for others in blocks[place:]:
+            if lengths[others[0]] > lengths[block[-1]] * _MAX_SIZE_RATIO:
+                break
+            if (is_wanted := is_doubtful[block, None] | is_doubtful[others]).any():
+                rows, columns = np.nonzero(_look_alike(own, descriptors(others)) & is_wanted)
+                yield from zip(np.take(block, rows).tolist(), np.take(others, columns).tolist(), strict=True)
+
+
+def _look_alike(some: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Booleans `[len(some), len(others)]` for two stacks of descriptors."""
+    grids = others[:, 2:].reshape(-1, *_GRID)
+    flips = (grids[:, ::down, ::across].reshape(len(grids), -1) for down in (1, -1) for across in (1, -1))
+    correlation = np.max([some[:, 2:] @ flipped.T for flipped in flips], axis=0)
+    same_size = np.abs(np.log(some[:, None, :2]) - np.log(others[:, :2])).max(-1) < np.log(_MAX_SIZE_RATIO)
+    return (correlation > _MIN_CORRELATION) & same_size
