@@ -23,6 +23,7 @@ from gleason_jax.reports.html import PAGES, write_page
 from gleason_jax.slides.annotations import read_regions
 from gleason_jax.slides.label_maps import map_regions
 from gleason_jax.slides.slide import Slide
+from gleason_jax.web.styles import STYLE_SHEET
 from tests import drawing
 from tests.command import rows, run
 from tests.training import lab
@@ -101,7 +102,7 @@ def test_a_close_up_is_of_its_cell_and_never_of_a_changed_slide(results, tmp_pat
 
 
 def test_results_of_version_0_1_get_pages_once_their_model_is_given(tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "runs" / "results_0_1", out := tmp_path / "out")
+    shutil.copytree(Path(__file__).parents[1] / "released" / "results_0_1", out := tmp_path / "out")
     other = replace(load_model(), svm=None)
     assert "--model" in write_report(out, other).problems["a.tif"]
     vars(other)["label"] = rows(out)[0]["model"]
@@ -176,6 +177,7 @@ def test_ten_thousand_rows_are_sorted_filtered_and_paged(tmp_path, page):
         tables=[],
     )
     shutil.copytree(PAGES, tmp_path, dirs_exist_ok=True)
+    shutil.copy(STYLE_SHEET, tmp_path)
     page.goto((tmp_path / "index.html").as_uri())
     names = page.locator("#slides tbody td:first-child")
     page.click("#next")

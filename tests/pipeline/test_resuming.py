@@ -161,7 +161,7 @@ def test_the_journal_says_how_the_run_went(unbroken):
 
 
 def test_a_folder_of_version_0_1_opens_whole(grader, slide, tmp_path):
-    shutil.copytree(Path(__file__).with_name("results_0_1"), out := tmp_path / "out")
+    shutil.copytree(Path(__file__).parents[1] / "released" / "results_0_1", out := tmp_path / "out")
     before = rows(out)
     (out / "cases.csv").write_text("mine")
     assert "would be lost" in run("grade", slide, "--out", out).output and "would be lost" in run("merge", out).output
@@ -171,7 +171,7 @@ def test_a_folder_of_version_0_1_opens_whole(grader, slide, tmp_path):
     assert [{name: row[name] for name in before[0]} for row in old] == before and new["slide"] == str(slide)
 
     save_model(replace(load_model().with_settings(thresholds=Thresholds(1.0)), svm=None), tmp_path / "stage")
-    shutil.copytree(Path(__file__).with_name("results_0_1"), out := tmp_path / "regraded")
+    shutil.copytree(Path(__file__).parents[1] / "released" / "results_0_1", out := tmp_path / "regraded")
     assert "whose networks are not those" in run("regrade", out, "--model", tmp_path / "stage").output
     settings = json.loads((tmp_path / "stage" / "model.json").read_text())
     settings["provenance"] = {"parent": before[0]["model"], "second_stage": {"agreement_before": 1}}
