@@ -1,11 +1,12 @@
 """`gleason-jax train`, `tune`, `distill` and `recalibrate`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gleason_jax.cli import console
+from gleason_jax.cli import console, summaries
 from gleason_jax.cli.learning_options import (
     Cache,
     CheckpointEvery,
@@ -26,7 +27,9 @@ from gleason_jax.common.errors import UsageError
 
 if TYPE_CHECKING:
     from gleason_jax.models.model import Model
+    from gleason_jax.training.data.source import DataOptions
     from gleason_jax.training.recipe import Recipe
+    from gleason_jax.training.workspace import Workspace
 
 
 Data = Annotated[list[Path], typer.Argument(help="Tables, folders of slides or of classes, PANDA or SICAPv2.")]
@@ -75,7 +78,7 @@ def train(
             pretraining_data=pretraining_data or (),
             start=_model(start) if start else None,
         )
-    _summarize(model, out)
+    _summarize(model, start, data, workspace, data_options(mpp, mask_scheme, labels))
 
 
 def tune(
@@ -136,30 +139,45 @@ def distill(
 
         chosen, options = _recipe(recipe, architecture, width, steps), data_options(mpp, mask_scheme, labels)
         model = distillation.distill(_model(teacher), data, workspace, chosen, options)
-    _summarize(model, out)
+    _summarize(model, teacher, data, workspace, options)
 
 
 def recalibrate(
-    data: Annotated[list[Path], typer.Argument(help="Tables with 'slide' and 'grade' columns.")],
+    data: Annotated[list[Path], typer.Argument(help="Results folders, or tables with 'slide' and 'grade' columns.")],
     out: Annotated[Path, typer.Option(help="The new model folder.", show_default=False)],
     model: Annotated[str, typer.Option(help="The model folder to start from, or 'starter'.")] = "starter",
+    reference: Annotated[
+        Path | None, typer.Option(help="The true grades, for results folders. Default: those of their manifests.")
+    ] = None,
     mpp: Mpp = None,
     keep_weak: KeepWeak = False,
 ) -> None:
     """Refit a model's thresholds and SVM to your own slide grades. The networks stay as they are."""
-    from gleason_jax.training import recalibration
-
     with open_workspace(out, keep_weak=keep_weak) as workspace:
-        result, left_out = recalibration.recalibrate(_model(model), data, workspace, data_options(mpp, None, None))
-    for slide, reason in left_out.items():
-        console.out.print(console.printable(f"Left out {slide}: {reason}"), style="yellow")
-    _summarize(result, out, topics=("second_stage",))
+        from gleason_jax.evaluation.calibration_results import stored_graded_slides
+        from gleason_jax.slides.folders import RESULTS_MARKER
+        from gleason_jax.training import recalibration
+        from gleason_jax.training.calibration_slides import map_graded_slides
+
+        recalibration.check_start(before := _model(model), workspace)
+        is_results = [(path / RESULTS_MARKER).is_file() for path in data]
+        if any(is_results) and not all(is_results):
+            raise UsageError("Give either results folders or tables of slides. A folder's grades go in --reference.")
+        if reference or any(is_results):
+            slides = stored_graded_slides(before, data, reference)
+        else:
+            slides = map_graded_slides(before, data, data_options(mpp, None, None), workspace.on_progress)
+        result, comparison = recalibration.recalibrate(before, slides, workspace)
+    summaries.print_left_out(slides.left_out)
+    summaries.print_second_stage(result)
+    summaries.print_threshold_changes(before, result)
+    _conclude(result, comparison, workspace)
 
 
 def _model(name: str) -> "Model":
-    from gleason_jax.models.folder import STARTER, load_model
+    from gleason_jax.models.folder import load_model
 
-    model = load_model(STARTER if name == "starter" and not Path(name).exists() else name)
+    model = load_model(name)
     if model.settings.notice:
         console.err.print(console.printable(model.settings.notice), style="yellow")
     return model
@@ -182,22 +200,26 @@ def _recipe(
 
 
 def _summarize(
-    model: "Model | None",
-    out: Path,
-    topics: tuple[str, ...] = ("held_out_cells", "tune_cells", "test_cells", "second_stage"),
+    model: "Model | None", before: str | None, data: list[Path], workspace: "Workspace", options: "DataOptions"
 ) -> None:
+    """Scores a new model beside the one named `before`, or else the starter."""
+    from gleason_jax.models.folder import STARTER, load_model
+    from gleason_jax.training.comparison import compare_trained
+
     if model is None:
         return
-    for topic in topics:
-        if isinstance(figures := model.settings.provenance.get(topic), dict):
-            text = ", ".join(f"{name} {value}" for name, value in figures.items() if value is not None)
-            console.out.print(console.printable(f"{topic}: {text}".replace("_", " ")))
-            if figures.get("composites"):
-                console.out.print("The second stage's figures are optimistic: they rest on composite slides.")
-    if model.settings.notice:
-        console.out.print(console.printable(model.settings.notice), style="yellow")
-    if model.svm is None:
-        console.out.print("Some grades have too few slides for an SVM, so this model grades by the ISUP rule.")
-    console.out.print(
-        console.printable(f"Saved {model.label}, in the {model.settings.context} context. Use it with --model {out}")
-    )
+    with console.reporting_errors(), console.task_progress() as on_progress:
+        console.err.print(console.printable(f"The model is saved in {workspace.out}. Scoring it on held-out cases."))
+        workspace = replace(workspace, on_progress=on_progress)
+        comparison = compare_trained(model, load_model(before or STARTER), data, workspace, options)
+    summaries.print_cell_scores(model)
+    summaries.print_second_stage(model)
+    _conclude(model, comparison, workspace)
+
+
+def _conclude(model: "Model", comparison: dict[str, Any], workspace: "Workspace") -> None:
+    from gleason_jax.evaluation.writing import write_figures
+
+    write_figures(workspace.folder / "comparison.json", comparison)
+    summaries.print_held_out(comparison)
+    summaries.print_saved(model, workspace.out)
