@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy.special import softmax
 
 from benchmarks.random_model import random_model
+from gleason_jax.inference.backends.gpu.backend import GpuBackend, module_trials
 from gleason_jax.inference.backends.xla import XlaBackend
 from gleason_jax.inference.devices import Limits, device_limits
 from gleason_jax.inference.engine import Engine
@@ -19,7 +20,8 @@ from gleason_jax.inference.plan import plan_chunks
 from gleason_jax.networks.xception.architecture import SKIP, Architecture
 from gleason_jax.networks.xception.forward import forward
 from gleason_jax.networks.xception.module import WholeImageOperations, Xception
-from tests import drawing
+from gleason_kernels.gpu.trials import is_hopper
+from tests import drawing, gpu_stand_ins
 
 GROUPED = Limits(10**9, 1024, 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4)
 ALL_AT_ONCE = replace(GROUPED, group_px=None, buckets_per_doubling=4, smallest_bucket=32)
@@ -29,12 +31,14 @@ CASES = {
     "random": (Architecture.random(5, 0.02), 1.0),
     "shallow": (SHALLOW, 2.0),
 }
+# With a middle module on whole tiles, and enough channels at the end for the depthwise kernel.
+FOR_GPU = {"every method": (Architecture((3, 5, 3, 3, *[SKIP] * 7, 3, 3), 0.125), 1.0)}
 
 
 @functools.cache
 def model_for(case):
     pixels = np.stack([drawing.texture(256, 256, seed, grain=3 + 9 * seed) for seed in range(2)])
-    return random_model(*CASES[case], pixels, members=2 if case == "shallow" else 1)
+    return random_model(*(CASES | FOR_GPU)[case], pixels, members=2 if case == "shallow" else 1)
 
 
 @functools.cache
@@ -127,6 +131,23 @@ def test_a_texture_is_the_second_entry_modules_mean_over_the_cell(context, by_xl
     # At the image's edge a window sees glass, and not zeros in every layer.
     compared = np.s_[1:-1, 1:-1] if context == "window" else np.s_[:]
     np.testing.assert_allclose(found[compared], expected[compared], atol=1e-4)
+
+
+@pytest.mark.parametrize("on_card", [False, True])
+def test_the_gpus_backend_equals_flax_on_the_whole_masked_slide(on_card, monkeypatch):
+    """Off the card, plain operations in float32 stand in for the kernels."""
+    if not on_card:
+        gpu_stand_ins.install(monkeypatch)
+    elif not is_hopper(jax.devices()[0]):
+        pytest.skip("the kernels need a Hopper GPU")
+    model, (precision, tolerance) = model_for("every method"), (("float32", 1e-4), ("bfloat16", 0.02))[on_card]
+    architecture, image = model.settings.architecture, image_for(model, (5, 6))
+    methods = tuple(trials[0].method for trials in module_trials(architecture, 128, "bfloat16", on_hopper=True))
+    assert methods == (*["fused"] * 6, "depthwise")
+    backend = GpuBackend(XlaBackend(architecture, precision, "gpu", None), methods)
+    engine = Engine(model, "tissue", precision, ALL_AT_ONCE, backend=backend)
+    for mask in shapes():
+        np.testing.assert_allclose(heatmap(engine, image, mask), masked_flax(model, image, mask), atol=tolerance)
 
 
 def test_chunking_does_not_change_the_result():

@@ -18,23 +18,18 @@ from gleason_jax.inference.backends.xla import XlaBackend
 from gleason_jax.inference.plan import neighbor_table
 from gleason_jax.networks.xception.architecture import SKIP, Architecture
 from gleason_jax.networks.xception.weights import weight_shapes
-from gleason_kernels import reference
 from gleason_kernels.gpu import padded_depthwise, trials
 from gleason_kernels.gpu.depthwise import bordered_depthwise
 from gleason_kernels.gpu.padded_trial import PaddedTrial
 from gleason_kernels.gpu.trials import Verdict, cached_verdicts, is_hopper
 from gleason_kernels.tiles import as_blocks, as_tiles, tile_neighbors
+from tests.gpu_stand_ins import bordered_depthwise as plain
 
 # Neighbors at a side, at a corner, and across a gap.
 TABLE = jnp.asarray(neighbor_table(np.array([(0, 0), (0, 1), (1, 2), (2, 0)]), 2))
 HAS_GPU = jax.default_backend() == "gpu"
 ALL_SIZES = Architecture((3, 5, 7, 3, *[SKIP] * 7, 5, 3), 0.5)
 on_hopper = pytest.mark.skipif(not is_hopper(jax.devices()[0]), reason="these kernels need a Hopper GPU")
-
-
-def plain(blocks, neighbors, kernel, relu):
-    framed = reference.with_border(blocks.astype(jnp.float32), neighbors, len(kernel) // 2, len(kernel) // 2)
-    return reference.depthwise(jnp.maximum(framed, 0) if relu else framed, kernel)
 
 
 @pytest.mark.skipif(not (HAS_GPU or hasattr(mosaic_gpu, "InterpretGPUParams")), reason="this JAX has no interpreter")

@@ -63,7 +63,7 @@ def pool_and_add(
     `neighbors` and `count` are of tiles, and a block is `across` of them wide. `kernel` is `[inputs, outputs]`.
     """
     (inputs, outputs), dtype = kernel.shape, tiles.dtype
-    sources, shortcut_sources = (_in_result_order(rows, across) for rows in _source_rows(neighbors))
+    sources, shortcut_sources = (_in_result_order(rows, across) for rows in source_rows(neighbors))
     parts, pixels = outputs // LANES, len(tiles) * TILE_PIXELS // 4
     programs = max(1, multiprocessors() // parts)
 
@@ -155,7 +155,7 @@ def pool_and_add(
     return as_blocks(result.reshape(-1, outputs)[:pixels].reshape(-1, side, side, outputs), max(1, across // 2))
 
 
-def _source_rows(neighbors: jax.Array) -> tuple[jax.Array, jax.Array]:
+def source_rows(neighbors: jax.Array) -> tuple[jax.Array, jax.Array]:
     """For each tile's 4 × 4 results, the four maxima that make one, and the pixel that its shortcut reads."""
     y, x, down, right = np.indices((4, 4, 2, 2)).reshape(4, 4, 4, 4)
     # Only the last window on an axis goes on in the next tile. The others name their own maximum again.
