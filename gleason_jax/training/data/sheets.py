@@ -44,27 +44,34 @@ class Sheet(NamedTuple):
     tiles: np.ndarray
 
 
+def draw_weights(
+    images: Sequence[StoredImage], sampling: Sampling, unlabelled_too: bool = False
+) -> tuple[list[tuple[int, StoredImage]], np.ndarray]:
+    """Each label of each image, and its weight when a class is drawn, then a data set, and then a slide."""
+    class_weights = (*sampling.class_weights, sampling.unlabelled_weight if unlabelled_too else 0)
+    pools: dict[tuple[int, int], list[StoredImage]] = defaultdict(list)
+    for image in images:
+        for label in np.flatnonzero(image.label_counts).tolist():
+            pools[label, image.source.data_set].append(image)
+    choices, weights = [], []
+    for (label, data_set), pool in sorted(pools.items()):
+        rivals = sum(sampling.data_set_weight(other) for same, other in pools if same == label)
+        sizes = np.array([image.label_counts[label] for image in pool]) ** sampling.slide_size_power
+        weights += list(class_weights[label] * sampling.data_set_weight(data_set) / rivals * sizes / sizes.sum())
+        choices += [(label, image) for image in pool]
+    if not sum(weights):
+        raise UsageError("There are no labelled tissue cells to train on.")
+    return choices, np.array(weights)
+
+
 class SheetSampler:
     """Draws a class, then a data set, then a slide, then a cell. Example `i` depends only on `i` and the seed."""
 
     def __init__(self, images: Sequence[StoredImage], sampling: Sampling, seed: int, unlabelled_too: bool = False):
         self.sampling, self.seed = sampling, seed
-        class_weights = (*sampling.class_weights, sampling.unlabelled_weight if unlabelled_too else 0)
-        pools: dict[tuple[int, int], list[tuple[StoredImage, np.ndarray]]] = defaultdict(list)
-        for image in images:
-            for label in np.unique(image.cell_labels[image.is_tissue]).tolist():
-                cells = image.cells[image.is_tissue & (image.cell_labels == label)]
-                pools[label, image.source.data_set].append((image, cells))
-        self._choices, weights = [], []
-        for (label, data_set), pool in sorted(pools.items()):
-            rivals = sum(sampling.data_set_weight(other) for same, other in pools if same == label)
-            sizes = np.array([len(cells) for _, cells in pool]) ** sampling.slide_size_power
-            weights += list(class_weights[label] * sampling.data_set_weight(data_set) / rivals * sizes / sizes.sum())
-            self._choices += [(label, *entry) for entry in pool]
-        if not sum(weights):
-            raise UsageError("There are no labelled tissue cells to train on.")
+        self._choices, weights = draw_weights(images, sampling, unlabelled_too)
         self._cumulative = list(itertools.accumulate(map(float, weights)))
-        self.cell_px = self._choices[0][1].pixels.shape[1]
+        self.cell_px = self._choices[0][1].cell_px
 
     def __call__(self, index: int) -> Sheet:
         chance = random.Random(f"{self.seed}/{index}")
@@ -77,8 +84,8 @@ class SheetSampler:
         return self._crop(chance, image, cell)
 
     def _draw(self, chance: random.Random) -> tuple[int, StoredImage, list[int]]:
-        label, image, cells = self._choices[bisect.bisect(self._cumulative, chance.random() * self._cumulative[-1])]
-        return label, image, cells[chance.randrange(len(cells))].tolist()
+        label, image = self._choices[bisect.bisect(self._cumulative, chance.random() * self._cumulative[-1])]
+        return label, image, image.cells_labelled(label)[chance.randrange(image.label_counts[label])].tolist()
 
     def _crop(self, chance: random.Random, image: StoredImage, cell: list[int]) -> Sheet:
         side, zoom = self.sampling.sheet_cells, self._zoom(chance)
