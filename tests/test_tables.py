@@ -2,6 +2,7 @@ import csv
 import re
 import unicodedata
 import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -198,3 +199,9 @@ def test_one_merged_case_cell_that_was_saved_as_csv_is_refused(tmp_path, text, l
         listed(tmp_path / "m.csv")
     (tmp_path / "m.csv").write_text("slide,case\na.svs,A\nb.svs,NA\n")
     assert listed(tmp_path / "m.csv") == [("a.svs", "A"), ("b.svs", "")]
+
+
+@pytest.mark.parametrize("name", ["merged.xls", "merged.xlsb"])
+def test_binary_workbooks_keep_merged_cells_and_hide_hidden_sheets(name):
+    """SheetJS wrote them, each with a hidden sheet of other slides, a title, and case 12 merged over two rows."""
+    assert listed(Path(__file__).with_name("workbooks") / name) == [("a.svs", "12"), ("é.svs", "12"), ("c.svs", "007")]
