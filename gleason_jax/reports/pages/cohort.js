@@ -45,10 +45,17 @@ const columns = {
     show: (slide) => badge(outcome(slide)),
   },
   score: { title: "Score", value: (slide) => slide.grade_group ?? null, show: (slide) => slide.gleason_score ?? "" },
+  flags: {
+    title: "Flags",
+    value: (slide) => Object.keys(slide.flags).length,
+    show: (slide) => element("span", { className: "soft" }, slide.message, ...Object.entries(slide.flags).map(
+      ([flag, reason]) => element("span", { className: "flag", title: reason }, words(flag)))),
+  },
   p: number("Probability", "p", 2, "Of this grade"),
   margin: number("Lead", "margin", 2, "Over the next likeliest grade"),
   piece: {
     title: "Highest piece",
+    hint: "The highest grade that a piece of tissue gets alone. A fragment can be above its core",
     value: (slide) => (slide.highest_piece_grade ? grades.indexOf(slide.highest_piece_grade) : null),
     show: (slide) => slide.highest_piece_grade ?? "",
   },
@@ -56,12 +63,6 @@ const columns = {
   tumor: number("Tumor %", "tumor_pct", 0, "Of the tissue"),
   gp4: number("GP4 %", "gp4_pct", 0, "Of the tumor"),
   gp5: number("GP5 %", "gp5_pct", 0, "Of the tumor"),
-  flags: {
-    title: "Flags",
-    value: (slide) => Object.keys(slide.flags).length,
-    show: (slide) => element("span", { className: "soft" }, slide.message, ...Object.entries(slide.flags).map(
-      ([flag, reason]) => element("span", { className: "flag", title: reason }, words(flag)))),
-  },
 };
 
 // The state lives in the address, so that Back from a slide's page returns to the same rows.
