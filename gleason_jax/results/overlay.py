@@ -1,11 +1,11 @@
 """The tissue with each tumor cell tinted by its pattern, above a legend."""
 
-import io
-
+import imagecodecs
 import numpy as np
+import simplejpeg
 from PIL import Image, ImageDraw, ImageFont
 
-from gleason_jax.common.vocabulary import CELL_UM, NOT_A_DEVICE
+from gleason_jax.common.vocabulary import CELL_UM, GP3, NOT_A_DEVICE
 from gleason_jax.grading.grade import Grading
 from gleason_jax.slides.picture import picture_box
 
@@ -21,25 +21,39 @@ _PLAIN_TISSUE, _PLAIN_CELL_PX = (226, 180, 210), 4
 
 def draw_overlay(picture: bytes | None, mask: np.ndarray, classes: np.ndarray, grading: Grading, caption: str) -> bytes:
     """PNG. `picture` is the slide's tissue picture, and `classes` has one entry for each cell of `mask`."""
-    box = picture_box(mask)
-    tints = np.zeros((*mask[box].shape, 4), np.uint8)
-    tints[mask[box]] = np.array([(0, 0, 0, 0), *((*color, _OPACITY) for color in PATTERN_COLORS.values())])[classes]
-    tissue = Image.open(io.BytesIO(picture)) if picture else _plain_tissue(mask[box])
-    zoom = min(3, -(-_SMALLEST_SIDE_PX // max(tissue.size)))
-    tissue = tissue.resize((tissue.width * zoom, tissue.height * zoom), Image.Resampling.BICUBIC)
-    tint = Image.fromarray(tints).resize(tissue.size, Image.Resampling.NEAREST)
-    tissue.paste(tint, mask=tint)
-    page = Image.new("RGB", (max(tissue.width, _LEGEND_PX[0]), tissue.height + _LEGEND_PX[1]), "white")
-    page.paste(tissue, ((page.width - tissue.width) // 2, 0))
-    page.paste(_legend(grading, caption, 1000 / CELL_UM * tissue.height / len(tints)), (0, tissue.height))
-    encoded = io.BytesIO()
-    page.save(encoded, "PNG", compress_level=1)
-    return encoded.getvalue()
+    shown = mask[picture_box(mask)]
+    tissue = _enlarged(simplejpeg.decode_jpeg(picture) if picture else _plain_tissue(shown))
+    _tint(tissue, shown, classes)
+    height, width, _ = tissue.shape
+    page = np.full((height + _LEGEND_PX[1], max(width, _LEGEND_PX[0]), 3), 255, np.uint8)
+    left = (page.shape[1] - width) // 2
+    page[:height, left : left + width] = tissue
+    page[height:, : _LEGEND_PX[0]] = _legend(grading, caption, 1000 / CELL_UM * height / len(shown))
+    # Pillow tries every filter on each row, which takes several times as long for a file of about the same size.
+    png = imagecodecs.PNG
+    return bytes(imagecodecs.png_encode(page, level=1, filter=png.FILTER.UP, strategy=png.STRATEGY.RLE))
 
 
-def _plain_tissue(mask: np.ndarray) -> Image.Image:
+def _plain_tissue(mask: np.ndarray) -> np.ndarray:
     colors = np.where(mask[..., None], _PLAIN_TISSUE, 255).astype(np.uint8)
-    return Image.fromarray(colors.repeat(_PLAIN_CELL_PX, 0).repeat(_PLAIN_CELL_PX, 1))
+    return colors.repeat(_PLAIN_CELL_PX, 0).repeat(_PLAIN_CELL_PX, 1)
+
+
+def _enlarged(pixels: np.ndarray) -> np.ndarray:
+    height, width, _ = pixels.shape
+    if (zoom := min(3, -(-_SMALLEST_SIDE_PX // max(height, width)))) == 1:
+        return pixels
+    return np.array(Image.fromarray(pixels).resize((width * zoom, height * zoom), Image.Resampling.BICUBIC))
+
+
+def _tint(pixels: np.ndarray, mask: np.ndarray, classes: np.ndarray) -> None:
+    """In place, and only on the tumor cells: most of a picture is glass."""
+    side_px = len(pixels) // len(mask)
+    by_cell = pixels.reshape(len(mask), side_px, -1, side_px * 3)
+    for pattern, color in enumerate(PATTERN_COLORS.values(), start=GP3):
+        rows, columns = np.argwhere(mask)[classes == pattern].T
+        tint = np.tile(np.array(color, np.uint16), side_px) * _OPACITY + 127
+        by_cell[rows, :, columns] = (by_cell[rows, :, columns].astype(np.uint16) * (255 - _OPACITY) + tint) // 255
 
 
 def _legend(grading: Grading, caption: str, mm_px: float) -> Image.Image:
