@@ -121,7 +121,7 @@ def _is_graded(source: Source) -> bool:
 
 
 def _has_labelled_cells(image: StoredImage) -> bool:
-    return bool((image.cell_labels[image.is_tissue] != Label.UNLABELLED).any())
+    return any(image.label_counts[: Label.UNLABELLED])
 
 
 def _unseen(images: Sequence[StoredImage], model: Model) -> list[StoredImage]:
