@@ -113,6 +113,8 @@ def _believed(svm: Svm, probabilities: np.ndarray, classes: np.ndarray) -> np.nd
     tumor = classes[classes != NON_TUMOR]
     own_shares = np.array([np.mean(tumor >= GP4), np.mean(tumor == GP5)])
     high, gp5 = _RUNGS[(own_shares >= _RUNGS).all(1)].T
-    by_grade = svm.probabilities(features_at_shares(probabilities, classes, np.stack([high - gp5, gp5], axis=1)))
-    non_tumor, gg1, gg2, gg3, gg4_5 = by_grade.T
-    return np.any([non_tumor <= 0.5, gg2 + gg3 + gg4_5 >= gg1, gg4_5 >= gg1 + gg2 + gg3], axis=1)
+    by_group = svm.group_probabilities(features_at_shares(probabilities, classes, np.stack([high - gp5, gp5], axis=1)))
+    non_tumor, gg1, gg2, gg3, gg4, gg5 = by_group.T
+    # GP5 makes GG4 of a tumor that is mostly GP3, and GG5 of any other.
+    with_gp5 = np.where(svm.keeps_gg5_apart & (high >= 0.5), gg5, gg4 + gg5)
+    return np.any([non_tumor <= 0.5, gg2 + gg3 + gg4 + gg5 >= gg1, 2 * with_gp5 >= 1 - non_tumor], axis=1)

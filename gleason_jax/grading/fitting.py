@@ -15,7 +15,7 @@ from gleason_jax.grading.features import pattern_shares, slide_features
 from gleason_jax.grading.grade import Grading, grade_cells
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.isup import grade_index
-from gleason_jax.grading.svm import PAPER_GAMMA, PAPER_PENALTY, Svm, fit_svm
+from gleason_jax.grading.svm import GG5, PAPER_GAMMA, PAPER_PENALTY, Svm, fit_svm
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
 
 FOLDS = 10
@@ -40,6 +40,8 @@ class GradedCells:
     class_shares: tuple[float, ...] | None = None
     # Each cell's row and column. A composite's cells lie in one row.
     positions: np.ndarray | None = None
+    # Whether a `grade_group` of 4 rules out 5, which "GG4-5" does not.
+    is_group_exact: bool = False
 
     @classmethod
     def of_heatmap(
@@ -52,9 +54,16 @@ class GradedCells:
         """What this second stage makes of the slide."""
         return grade_cells(self.probabilities, thresholds, svm, self.positions)
 
-    def agrees(self, thresholds: Thresholds, svm: Svm | None) -> bool:
-        """Whether this second stage gives the slide its reference grade."""
-        return grade_index(self.grading(thresholds, svm).grade_group) == grade_index(self.grade_group)
+    def agrees(self, thresholds: Thresholds, svm: Svm | None, gg5_apart: bool = False) -> bool:
+        """Whether this second stage gives the slide its reference grade. GG4 and GG5 are one unless `gg5_apart`."""
+        group = self.grading(thresholds, svm).grade_group
+        if gg5_apart and self.has_exact_group:
+            return group == self.grade_group
+        return grade_index(group) == grade_index(self.grade_group)
+
+    @property
+    def has_exact_group(self) -> bool:
+        return self.is_group_exact or self.grade_group != GG5 - 1
 
 
 @dataclass(frozen=True)
@@ -69,6 +78,12 @@ def scarce_grades(slides: Sequence[GradedCells], needed: int) -> list[str]:
     return [name for index, name in enumerate(GRADES) if counts[index] < needed]
 
 
+def can_keep_gg5_apart(slides: Sequence[GradedCells]) -> bool:
+    """Whether there are enough real slides of GG4 and of GG5 to fit each by itself."""
+    counts = Counter(slide.grade_group for slide in slides if slide.has_exact_group and not slide.class_shares)
+    return min(counts[GG5 - 1], counts[GG5]) >= FOLDS
+
+
 def split_by_case(cases: Sequence[str]) -> _Splits:
     """Ten folds that keep each case whole, or none if there are fewer cases."""
     if len(set(cases)) < FOLDS:
@@ -76,29 +91,35 @@ def split_by_case(cases: Sequence[str]) -> _Splits:
     return list(GroupKFold(FOLDS, shuffle=True, random_state=0).split(cases, groups=cases))
 
 
-def fit_second_stage(slides: Sequence[GradedCells]) -> FittedStage:
-    """Thresholds, and an SVM if every grade is there: it could give no probability to a grade that it has not seen."""
+def fit_second_stage(slides: Sequence[GradedCells], start: Thresholds | None = None) -> FittedStage:
+    """Thresholds, and an SVM if every grade is there: it could give no probability to a grade that it has not seen.
+
+    If the slides `can_keep_gg5_apart`, both are fitted to six grades, and slides graded "GG4-5" are left out.
+    """
+    if gg5_apart := can_keep_gg5_apart(slides):
+        slides = [slide for slide in slides if slide.has_exact_group]
     grades = np.array([grade_index(slide.grade_group) for slide in slides], int)
     report: dict = {"slides": dict(zip(GRADES, np.bincount(grades, minlength=len(GRADES)).tolist(), strict=True))}
     cases = [slide.case for slide in slides]
     splits = split_by_case(cases)
-    thresholds = fit_thresholds(slides, Thresholds())
+    thresholds = fit_thresholds(slides, start or Thresholds())
     if scarce_grades(slides, MIN_SLIDES_A_GRADE):
         return FittedStage(thresholds, None, report)
+    if gg5_apart:
+        grades = np.array([slide.grade_group for slide in slides])
     features = np.array([slide_features(s.probabilities, cell_classes(s.probabilities, thresholds)) for s in slides])
     penalty, gamma = _choose_svm(features, grades, cases, splits) if splits else _SVM_GRID[0]
 
     def fit(rows: np.ndarray) -> Svm | None:
         # The sigmoids need two slides of each grade.
-        is_enough = np.bincount(grades[rows], minlength=len(GRADES)).min() > 1
+        is_enough = np.bincount(grades[rows], minlength=len(GRADES) + gg5_apart).min() > 1
         return fit_svm(features[rows], grades[rows], penalty, gamma) if is_enough else None
 
     if splits:
-        hits = []
-        for fitted, held in splits:
-            svm = fit(fitted)
-            hits += [slides[number].agrees(thresholds, svm) for number in held]
-        report["cross_validated_agreement"] = round(float(np.mean(hits)), 4)
+        tested = [(slides[number], svm) for fitted, held in splits for svm in [fit(fitted)] for number in held]
+        for name, apart in [("agreement", False), ("grade_group_agreement", True)][: 1 + gg5_apart]:
+            hits = [slide.agrees(thresholds, svm, apart) for slide, svm in tested]
+            report[f"cross_validated_{name}"] = round(float(np.mean(hits)), 4)
     return FittedStage(thresholds, fit(np.arange(len(slides))), report | {"penalty": penalty, "gamma": gamma})
 
 
@@ -120,7 +141,7 @@ def fit_thresholds(
     """
     if not (splits := split_by_case([slide.case for slide in slides])):
         return start
-    thresholds = start
+    thresholds, gg5_apart = start, can_keep_gg5_apart(slides)
     for name in (field.name for field in fields(Thresholds) if field.name not in fixed):
         first = getattr(start, name)
         # Sorted so that a tie goes to the value nearest the start.
@@ -129,7 +150,7 @@ def fit_thresholds(
             grid = _best_at_finding_tumor(slides, grid, svm)
         thresholds = replace(thresholds, **{name: grid[0]})
         tried = [replace(thresholds, **{name: value}) for value in grid]
-        errors = np.array([[_error(slide, one, svm) for slide in slides] for one in tried])
+        errors = np.array([[_error(slide, one, svm, gg5_apart) for slide in slides] for one in tried])
         gains = np.zeros(len(slides))
         for fitted, held in splits:
             gains[held] = errors[0, held] - errors[errors[:, fitted].mean(1).argmin(), held]
@@ -155,7 +176,7 @@ def _best_at_finding_tumor(slides: Sequence[GradedCells], grid: list[float], svm
     return list(itertools.compress(grid, np.isclose(merits, merits.max())))
 
 
-def _error(slide: GradedCells, thresholds: Thresholds, svm: Svm | None) -> float:
+def _error(slide: GradedCells, thresholds: Thresholds, svm: Svm | None, gg5_apart: bool) -> float:
     """In 0..1: how far off the shares are where they are known, else whether the grade is missed."""
     classes = cell_classes(slide.probabilities, thresholds)
     if slide.class_shares:
@@ -163,7 +184,7 @@ def _error(slide: GradedCells, thresholds: Thresholds, svm: Svm | None) -> float
     shares = pattern_shares(classes)
     if slide.pattern_shares:
         return float(np.abs(shares - slide.pattern_shares).sum() / 2) if shares.any() else 1.0
-    return float(not slide.agrees(thresholds, svm))
+    return float(not slide.agrees(thresholds, svm, gg5_apart))
 
 
 def _is_clear_gain(gains: np.ndarray, cases: Sequence[str]) -> bool:

@@ -11,11 +11,13 @@ from gleason_jax.grading.features import FEATURE_COUNT
 
 PAPER_PENALTY = 100.0
 PAPER_GAMMA = 0.25
+# The one grade beyond `GRADES`, for an SVM that keeps GG4 and GG5 apart.
+GG5 = len(GRADES)
 
 
 @dataclass(frozen=True, eq=False)
 class Svm:
-    # The indices into `GRADES` that the fit saw.
+    # The indices into `GRADES` that the fit saw. With `GG5` among them, the last of `GRADES` is GG4 alone.
     grades: np.ndarray
     gamma: np.ndarray
     support_vectors: np.ndarray
@@ -38,11 +40,19 @@ class Svm:
         for name, shape in expected.items():
             if getattr(self, name).shape != shape or not np.isfinite(getattr(self, name)).all():
                 raise ValueError(f"The SVM's {name} must be finite and of shape {shape}.")
-        if not set(self.grades.tolist()) <= set(range(len(GRADES))):
-            raise ValueError(f"The SVM's grades must lie in 0..{len(GRADES) - 1}.")
+        if not set(self.grades.tolist()) <= set(range(GG5 + 1)):
+            raise ValueError(f"The SVM's grades must lie in 0..{GG5}.")
+
+    @property
+    def keeps_gg5_apart(self) -> bool:
+        return GG5 in self.grades
 
     def probabilities(self, features: np.ndarray) -> np.ndarray:
-        """`[n, 5]` for `[n, 6]`. A grade that the fit never saw gets 0."""
+        """`[n, 5]` for `[n, 6]`, one for each of `GRADES`. A grade that the fit never saw gets 0."""
+        return np.add.reduceat(self.group_probabilities(features), np.arange(len(GRADES)), axis=1)
+
+    def group_probabilities(self, features: np.ndarray) -> np.ndarray:
+        """`[n, 6]`, by Grade Group. Unless it `keeps_gg5_apart`, that of GG4 stands for both."""
         distances = ((features[:, None] - self.support_vectors) ** 2).sum(-1)
         decisions = np.exp(-self.gamma * distances) @ self.coefficients.T + self.intercepts
         slopes, offsets = self.calibration.T
@@ -51,7 +61,7 @@ class Svm:
             seen = np.hstack([1 - second, second])
         else:
             seen = expit(-(slopes * self._one_against_rest(decisions) + offsets))
-        result = np.zeros((len(features), len(GRADES)))
+        result = np.zeros((len(features), GG5 + 1))
         result[:, self.grades] = seen / seen.sum(1, keepdims=True)
         return result
 

@@ -11,6 +11,7 @@ from gleason_jax.common.errors import TrainingError, UsageError
 from gleason_jax.common.vocabulary import CLASSES
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
+from gleason_jax.training.bags.kinds import expected_label_counts
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.source import TRAIN, Source
 from gleason_jax.training.workspace import Workspace
@@ -26,22 +27,25 @@ _log = logging.getLogger(__name__)
 
 
 def check_tumor_is_outlined(sources: Sequence[Source]) -> None:
-    """Refuses slide grades alone, before any slide is read. They label benign slides and leave tumor unlabelled."""
+    """Refuses slide grades alone, before any slide is read, for commands that judge by labelled tumor cells."""
     training = [source for source in sources if source.split == TRAIN]
-    if any(s.grade_group for s in training) and not any(
-        s.label or s.squares or s.annotation or s.mask for s in training
-    ):
+    is_graded = any(s.grade_group or (s.case_grade and s.case_grade.group) for s in training)
+    if is_graded and not any(s.is_patch or s.has_outlines for s in training):
         raise UsageError(
-            "The data has slide grades alone. They do not say where the tumor is, so the networks would see only "
-            "non-tumor tissue, and learn to call everything benign. Add an annotation or mask column. To fit a model "
-            "to slide grades alone, use recalibrate."
+            "The data has slide grades alone. This command compares networks by their calls on labelled cells, and "
+            "grades do not say where the tumor is. Add an annotation or mask column, or learn from the grades "
+            "with train."
         )
 
 
 def label_counts(images: Sequence[StoredImage]) -> np.ndarray:
     """The number of tissue cells with each `Label`."""
-    counts = (np.bincount(image.cell_labels[image.is_tissue], minlength=len(Label)) for image in images)
-    return sum(counts, np.zeros(len(Label), int))
+    return sum((np.array(image.label_counts) for image in images), np.zeros(len(Label), int))
+
+
+def learnable_counts(images: Sequence[StoredImage]) -> np.ndarray:
+    """As `label_counts`, with the cells of bags counted as the patterns that their grades name."""
+    return sum(map(expected_label_counts, images), np.zeros(len(Label), int))
 
 
 def check_classes(counts: np.ndarray, excused: Collection[str], where: str = "The training data") -> list[str]:

@@ -52,7 +52,8 @@ def make_composites(held_out: Sequence[HeldOut], cases: Sequence[str], count: in
         for score, weight in _SCORES.items()
         if {NON_TUMOR, *(score or ())} <= by_label.keys()
     ]
-    if not possible:
+    # Benign ones alone would pull every threshold toward missing tumor.
+    if not any(score for _, score, _ in possible):
         return []
     generator = np.random.default_rng(seed)
     weights = np.array([weight for _, _, weight in possible])
@@ -74,7 +75,8 @@ def _composite(
     drawn = {label: _draw_cells(generator, pools[label], count) for label, count in enumerate(counts) if count}
     cells, (case, _) = np.concatenate([cells for _, cells in drawn.values()]), drawn[score[0] if score else NON_TUMOR]
     shares = counts[GP3:] / max(counts[GP3:].sum(), 1)
-    return GradedCells(cells, grade_group(gleason_score(shares)), case, class_shares=tuple(counts / total))
+    group = grade_group(gleason_score(shares))
+    return GradedCells(cells, group, case, class_shares=tuple(counts / total), is_group_exact=True)
 
 
 def _draw_cells(generator: np.random.Generator, slides: list[_Pool], count: int) -> _Pool:

@@ -49,20 +49,26 @@ def finish_model(
             one for fold, (networks, images) in enumerate(folds) for one in hold_out(networks, context, images, fold)
         ]
     on_progress("Second stage", 0, 1)
-    model = with_second_stage(model.with_settings(context=context), held_out, composites, seed)
-    on_held_out(model, held_out)
+    on_held_out(model := model.with_settings(context=context), held_out)
+    model = with_second_stage(model, held_out, composites, seed)
     on_progress("Second stage", 1, 1)
     return model.with_provenance({"held_out_cells": score_cells(held_out), "contexts": comparison})
 
 
 def with_second_stage(model: Model, held_out: Sequence[HeldOut], composites: int | None, seed: int) -> Model:
-    """Fits thresholds and SVM to held-out slides and to composites, which by default only fill in for scarce grades."""
+    """Fits thresholds and SVM to held-out slides and to composites, which by default only fill in for scarce grades.
+
+    A model that has inherited a second stage keeps it if a grade is scarce even so.
+    """
     cases = list(map(str, case_numbers([one.image for one in held_out])))
     slides = _graded_slides(held_out, cases)
     if composites is None:
         composites = DEFAULT_COMPOSITES if scarce_grades(slides, FOLDS) else 0
     made = make_composites(held_out, cases, composites, seed)
-    stage = fit_second_stage(slides + made)
+    present: Any = model.settings.provenance.get("second_stage", {})
+    if "inherited_from" in present and scarce_grades(slides + made, FOLDS):
+        return model
+    stage = fit_second_stage(slides + made, model.settings.thresholds)
     report = {**stage.report, "real_slides": len(slides), "composites": len(made)}
     model = calibrated_on(model, [one.image.fingerprint for one in held_out])
     return replace(
@@ -93,7 +99,14 @@ def _scorable(held_out: Sequence[HeldOut]) -> Sequence[HeldOut]:
 
 def _graded_slides(held_out: Sequence[HeldOut], cases: Sequence[str]) -> list[GradedCells]:
     return [
-        GradedCells(one.probabilities, source.grade_group, case, source.pattern_shares, positions=one.positions)
+        GradedCells(
+            one.probabilities,
+            source.grade_group,
+            case,
+            source.pattern_shares,
+            positions=one.positions,
+            is_group_exact=not source.is_4_or_5,
+        )
         for one, case in zip(held_out, cases, strict=True)
         if (source := one.image.source).grade_group is not None and not source.is_patch
     ]

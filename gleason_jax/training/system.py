@@ -21,6 +21,9 @@ from gleason_jax.networks.resnet import ResNet18, load_torch_weights
 from gleason_jax.networks.weights import Weights
 from gleason_jax.networks.xception.module import Xception
 from gleason_jax.training import checks
+from gleason_jax.training.bags.kinds import describe_bags, expected_label_counts, has_bags
+from gleason_jax.training.bags.refining import train_in_rounds
+from gleason_jax.training.bags.verdict import Verdict, judge
 from gleason_jax.training.data.cases import assign_folds, case_numbers, train_split
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.discovery import find_sources
@@ -56,7 +59,6 @@ def train(
         replace(source, split=PRETRAINING) if source.data_set >= len(data) and source.split == TRAIN else source
         for source in find_sources([*data, *pretraining_data], options)
     ]
-    checks.check_tumor_is_outlined(sources)
     return train_on_images(workspace.load_images(sources, recipe, options), workspace, recipe, start)
 
 
@@ -64,12 +66,15 @@ def train_on_images(
     images: Sequence[StoredImage], workspace: Workspace, recipe: Recipe, start: Model | None = None
 ) -> Model | None:
     training, pretraining = train_split(images), [image for image in images if image.source.split == PRETRAINING]
-    fold_of = assign_folds(training, recipe.folds, recipe.seed)
+    # A run that was begun without regard to its bags keeps the folds that it had.
+    bags = describe_bags(training) if not workspace.has_begun("run") or workspace.record("run").get("bag") else None
+    fold_of = assign_folds(training, recipe.folds, recipe.seed, expected_label_counts if bags else None)
     absent = check_folds(training, fold_of, range(recipe.folds), checks.excused_patterns(workspace, "run"), start)
     described = {
         "recipe": recipe,
         "data": describe_images(images),
         "start": start and start.label,
+        "bag": bags,
     }
     workspace.claim("run", described)
     if workspace.has_model:
@@ -78,23 +83,28 @@ def train_on_images(
     folds = []
     for fold in range(recipe.folds):
         members = train_fold(fold, list(compress(training, fold_of != fold)), pretraining, workspace, recipe, start)
-        folds.append((Model(settings, members), unseen_by(start, list(compress(training, fold_of == fold)))))
+        folds.append((Model(settings, members), list(compress(training, fold_of == fold))))
     if jax.process_index():
         return None
     model = Model(settings, tuple(member for networks, _ in folds for member in networks.members))
+    if verdict := judge(folds, start, unseen_by(start, training)) if bags else None:
+        model, folds = verdict.kept(model, folds)
+    folds = [(networks, unseen_by(start, held)) for networks, held in folds]
     model = finish_model(model, folds, recipe.composites, recipe.seed, workspace.on_progress)
+    model = verdict.recorded(model) if verdict else model
     model = with_stain_range(with_split_scores(model, unseen_by(start, images)), training, start)
     model = checks.with_gaps(model, {*absent, *workspace.without}, checks.patterns_of(start))
-    model = _checked(model, training, workspace)
+    model = _checked(model, training, workspace, verdict)
     save_model(model := with_familiarity(model, training), workspace.out)
     return model
 
 
-def _checked(model: Model, training: Sequence[StoredImage], workspace: Workspace) -> Model:
+def _checked(model: Model, training: Sequence[StoredImage], workspace: Workspace, verdict: Verdict | None) -> Model:
     """A fine-tuned model may have too few new cases to be measured on. Then it must at least fit its training cells."""
     problems = checks.model_problems(model, workspace.without)
-    held_out: Any = model.settings.provenance.get("held_out_cells", {})
-    if held_out.get("tumor_auc") is None:
+    problems += verdict.problems(workspace.without) if verdict else []
+    figures: Any = model.settings.provenance
+    if all(figures.get(name, {}).get("tumor_auc") is None for name in ("held_out_cells", "held_out_slides")):
         scores = score_cells(list(hold_out(model, model.settings.context, training)))
         problems += checks.cell_problems(scores, "its training cells", workspace.without)
         model = checks.with_notice(model, "It had too few new cases to be measured on.")
@@ -106,9 +116,9 @@ def check_folds(
 ) -> list[str]:
     """Refuses data in which a class is missing, or would be once a fold is held out. Gives the absent patterns."""
     excused = without | checks.patterns_of(start)
-    absent = checks.check_classes(checks.label_counts(images), excused)
+    absent = checks.check_classes(checks.learnable_counts(images), excused)
     for fold in folds:
-        counts = checks.label_counts(list(compress(images, fold_of != fold)))
+        counts = checks.learnable_counts(list(compress(images, fold_of != fold)))
         checks.check_classes(counts, excused, f"With the cases of fold {fold + 1} held out, the training data")
     checks.warn_of(absent)
     return absent
@@ -130,9 +140,14 @@ def train_fold(
     if recipe.pretraining:
         name = PRETRAINING if pretraining else f"{prefix}-{PRETRAINING}"
         pretrained = Xception(recipe.architecture, _seed(recipe, name), dtype)
-        workspace.run_stage(name, pretrained, recipe.pretraining, pretraining or images, _seed(recipe, name))
+        train_in_rounds(
+            workspace, name, pretrained, recipe.pretraining, pretraining or images, _seed(recipe, name), recipe
+        )
     teachers = train_teachers(fold, images, workspace, recipe)
-    members = []
+    stage, members = recipe.stage_of(fold), []
+    if start and has_bags(images):
+        # Inferred labels are only as good as the network, which new statistics would unsettle.
+        stage = stage.changed({"fixed_statistics": True})
     for member in range(recipe.members_per_fold):
         name, seed = f"{prefix}-{member_name}{member + 1}", _seed(recipe, f"{prefix}-member{member + 1}")
         network = Xception(recipe.architecture, seed, dtype)
@@ -140,7 +155,10 @@ def train_fold(
             network.load_weights(start.members[(fold * recipe.members_per_fold + member) % len(start.members)])
         elif pretrained:
             network.load_weights(pretrained.weights())
-        workspace.run_stage(name, network, recipe.stage_of(fold), images, seed, teachers)
+        if teachers:
+            workspace.run_stage(name, network, stage, images, seed, teachers)
+        else:
+            train_in_rounds(workspace, name, network, stage, images, seed, recipe, bool(start or pretrained))
         members.append(network.weights())
     return tuple(members)
 

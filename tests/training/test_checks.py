@@ -39,7 +39,6 @@ def outlined(*numbers):
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
-        (["slide,grade", *(f"{n}.tif,{lab.SCORES[n % 5]}" for n in range(10))], "slide grades alone"),
         (["slide,ISUP,case", *(f"{n}.tif,0,{n}" for n in range(4))], "no tumor cells"),
         (["slide,Gleason_primary,Gleason_secondary,case", *(f"{n}.tif,0,0,{n}" for n in range(4))], "no tumor cells"),
         (outlined(0, 1, 2, 3, 5, 6, 7, 8), "--without GP5"),
@@ -50,6 +49,19 @@ def test_data_that_lacks_a_class_is_refused_before_training(learn, tmp_path, com
         pytest.importorskip("optuna")
     status, output = learn(command, lines)
     assert status == 2 and cause in output and not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "scores", "cause"),
+    [
+        ("search", lab.SCORES, "slide grades alone"),
+        ("train", ["0+0", "3+3", "3+4", "4+3", "GG4"], "--without GP5"),
+        ("train", ["3+3", "3+3", "3+4", "4+3", "4+5"], "no non-tumor cells"),
+    ],
+)
+def test_slide_grades_that_cannot_teach_every_class_are_refused(learn, command, scores, cause):
+    status, output = learn(command, ["slide,grade,case", *(f"{n}.tif,{scores[n % 5]},{n}" for n in range(10))])
+    assert status == 2 and cause in output
 
 
 def test_a_class_from_one_case_alone_is_refused(learn):

@@ -90,3 +90,26 @@ def test_stray_false_cells_do_not_make_the_threshold_miss_tumor():
         SimpleNamespace(image=slide, fold=0, labels=np.full(100, n), probabilities=cells[n]) for n in range(4)
     ] * 5
     assert fit_second_stage(make_composites(held_out, list(map(str, range(20))), 150, 0)).thresholds.non_tumor == 0.4
+
+
+def high_grade_slide(group, number, is_exact=True):
+    """The network sees two cells of GP5 in a 4+4 slide, and seven in a 4+5. Neither is plenty."""
+    counts = np.add([*COUNTS[:4], (50, 0, 78, 2), (50, 0, 73, 7)][group], (number % 17, 0, 0, 0))
+    told = group if is_exact else min(group, 4)
+    return GradedCells(SURE.repeat(counts, 0), told, str(number), is_group_exact=is_exact)
+
+
+@pytest.mark.parametrize(("is_exact", "groups"), [(True, [4, 5]), (False, [5, 5])])
+def test_enough_real_slides_keep_gg4_and_gg5_apart(is_exact, groups):
+    stage = fit_second_stage([high_grade_slide(number % 6, number, is_exact) for number in range(60)])
+    gradings = [high_grade_slide(group, 101).grading(stage.thresholds, stage.svm) for group in (4, 5)]
+    assert [grading.grade_group for grading in gradings] == groups
+    assert ("cross_validated_grade_group_agreement" in stage.report) == is_exact
+    for grading in gradings:
+        assert list(grading.probabilities) == list(GRADES) and grading.probabilities["GG4-5"] > 0.5
+
+
+def test_benign_cells_alone_give_no_composites():
+    slide = SimpleNamespace(source=SimpleNamespace(is_patch=False))
+    held_out = [SimpleNamespace(image=slide, fold=0, labels=np.full(9, n), probabilities=SURE[[0] * 9]) for n in (0, 5)]
+    assert make_composites(held_out, ["a", "b"], 10, 0) == []

@@ -1,7 +1,7 @@
 """Cases, and splits that keep each case whole."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
@@ -50,15 +50,20 @@ def train_split(images: Sequence[StoredImage]) -> list[StoredImage]:
     raise UsageError("No image is in the train split.")
 
 
-def assign_folds(images: Sequence[StoredImage], folds: int, seed: int) -> np.ndarray:
-    """Each image's fold. Cases stay whole, and each data set's labels are spread as evenly as they allow."""
+def assign_folds(
+    images: Sequence[StoredImage], folds: int, seed: int, count: Callable[[StoredImage], np.ndarray] | None = None
+) -> np.ndarray:
+    """Each image's fold. Cases stay whole, and each data set's labels are spread as evenly as they allow.
+
+    `count` takes the place of an image's own `label_counts`.
+    """
     cases = case_numbers(images)
     if cases.max() + 1 < folds:
         raise UsageError(f"{folds} folds need at least {folds} cases, and the data has {cases.max() + 1}.")
     data_sets = 1 + max(image.source.data_set for image in images)
     counts = np.zeros((cases.max() + 1, data_sets, len(Label)))
     for case, image in zip(cases, images, strict=True):
-        counts[case, image.source.data_set] += image.label_counts
+        counts[case, image.source.data_set] += count(image) if count else image.label_counts
     # The root makes the number of cases count as well as their size.
     shares = np.sqrt(counts).reshape(len(counts), -1)
     shares /= np.maximum(shares.sum(0), 1e-9)

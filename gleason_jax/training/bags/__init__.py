@@ -1,0 +1,1 @@
+"""Learning cells from the grades of whole slides and cases."""

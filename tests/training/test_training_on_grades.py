@@ -1,0 +1,86 @@
+"""`train` on a table of slide grades alone, and how such a run is judged."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gleason_jax.models.folder import load_model
+from gleason_jax.tables.grades import GRADE_GROUPS, StatedGrade
+from gleason_jax.training.bags.refining import classifier_of
+from gleason_jax.training.bags.verdict import Finding, Verdict
+from gleason_jax.training.data.cell_store import CellStore
+from gleason_jax.training.data.discovery import find_sources
+from gleason_jax.training.data.source import DataOptions
+from gleason_jax.training.held_out import cell_scores
+from tests.command import run
+from tests.training import lab
+
+
+def train(folder, numbers, out, *options, grades=lab.SCORES, **refinement):
+    table, recipe = folder / f"{out.name}.csv", folder / f"{out.name}.json"
+    table.write_text("\n".join(["slide,grade", *(f"{n}.tif,{grades[n % len(grades)]}" for n in numbers)]))
+    recipe.write_text(json.dumps(lab.RECIPE | {"refinement": lab.RECIPE["refinement"] | refinement}))
+    result = run("train", table, "--out", out, "--recipe", recipe, "--cache", folder / "cells", *options)
+    return result.exit_code, " ".join(result.output.split())
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = lab.write_lab(tmp_path_factory.mktemp("lab"), 30).parent
+    status, output = train(folder, range(20), folder / "first", steps=400)
+    assert status == 0, output
+    return folder
+
+
+def test_grades_alone_teach_the_cells_of_other_slides(folder):
+    model = load_model(folder / "first")
+    store = CellStore(folder / "cells", 2.0, model.settings.stain_target, DataOptions())
+    images = list(store.load_all(find_sources([folder / "slides.csv"], store.options)[20:]))
+    labels = np.concatenate([image.cell_labels[image.is_tissue] for image in images])
+    scores = cell_scores(labels, np.concatenate(list(map(classifier_of(model), images))))
+    assert scores["tumor_auc"] > 0.95 and scores["quadratic_kappa"] > 0.8
+    assert model.settings.provenance["held_out_slides"]["slides"] == 20
+
+
+def test_a_run_that_does_harm_keeps_the_model_it_started_from(folder, tmp_path):
+    start = load_model(folder / "first")
+    ruinous = {"steps": 5, "optimizer": {"rate": 0.5}}
+    status, output = train(folder, range(20, 30), tmp_path / "out", "--from", folder / "first", **ruinous)
+    assert status == 0, output
+    model = load_model(tmp_path / "out")
+    assert "keeps the networks of first" in model.settings.notice
+    assert model.settings.thresholds == start.settings.thresholds
+    np.testing.assert_equal(list(map(dict, model.members)), list(map(dict, start.members)))
+
+
+def test_grades_that_say_nothing_of_the_slides_give_no_model(folder, tmp_path):
+    shuffled = np.random.default_rng(0).permutation(lab.SCORES * 4)
+    status, output = train(folder, range(20), tmp_path / "shuffled", grades=shuffled, steps=20)
+    assert status == 1 and "guessing" in output and not (tmp_path / "shuffled" / "model.json").exists()
+
+
+def findings():
+    by_score = {None: (9, 0, 0, 0), (3, 3): (5, 4, 0, 0), (4, 3): (4, 2, 3, 0), (4, 5): (4, 0, 3, 2)}
+    return [
+        Finding(StatedGrade(group, score=score), False, group, float(group > 0), np.array(counts))
+        for score, counts in list(by_score.items()) * 6
+        for group in [GRADE_GROUPS.get(score, 0)]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda found: {}, None),
+        (lambda found: {"tumor_odds": 0.0}, "guessing could give"),
+        (lambda found: {"group": 0}, "0% of the held-out tumor slides"),
+        (lambda found: {"group": 1}, "0% of the held-out non-tumor slides"),
+        (lambda found: {"class_counts": found.class_counts * (1, 1, 1, 0)}, "finds GP5 in 0%"),
+        (lambda found: {"class_counts": np.full(4, 3)}, "have GP4 no better than guessing"),
+    ],
+)
+def test_which_findings_show_that_a_run_did_not_work(change, cause):
+    problems = Verdict([replace(found, **change(found)) for found in findings()], None).problems(())
+    assert cause in "; ".join(problems) if cause else not problems
