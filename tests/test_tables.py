@@ -205,3 +205,26 @@ def test_one_merged_case_cell_that_was_saved_as_csv_is_refused(tmp_path, text, l
 def test_binary_workbooks_keep_merged_cells_and_hide_hidden_sheets(name):
     """SheetJS wrote them, each with a hidden sheet of other slides, a title, and case 12 merged over two rows."""
     assert listed(Path(__file__).with_name("workbooks") / name) == [("a.svs", "12"), ("é.svs", "12"), ("c.svs", "007")]
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("slide,case\na.svs,A\n\nslide,case,stain\nb.svs,A,HE\n", "line 4: a second table"),
+        ("slide\na.svs\ncase,slide\nA,b.svs\n", "line 3: a second table"),
+        ("slide,stain,case\na.svs,HE,A\nslide,case\nb.svs,A\n", "line 3: a second table"),
+        ("case,slide,Slide 2\nA,a.svs,b.svs\nB,c.svs,\n", "line 2: the column 'Slide 2'"),
+    ],
+)
+def test_no_slide_of_a_second_table_or_column_is_passed_over(tmp_path, text, problem):
+    (tmp_path / "m.csv").write_text(text)
+    with pytest.raises(UsageError, match=problem):
+        listed(tmp_path / "m.csv")
+
+
+def test_a_stain_that_was_not_recorded_is_no_other_stain(tmp_path):
+    (table := tmp_path / "m.csv").write_text("slide,stain\na.svs,Not recorded\nb.svs,not H&E\nc.svs,non-HE\n")
+    assert [(one.stain is None, one.is_stated_he) for one in collect_requests([table])] == [(1, 0), (0, 0), (0, 0)]
+    table.write_text("slide,stain\na.svs,not checked\n")
+    with pytest.raises(UsageError, match="may or may not be H&E"):
+        collect_requests([table])

@@ -65,6 +65,9 @@ def _requests_in(source: Path) -> Iterator[SlideRequest]:
 
 
 def _listed(row: Row) -> SlideRequest:
+    for name, header in row.headers.items():
+        if row.optional(name) and name != (plain := name.rstrip("0123456789_.")) and plain in columns.SLIDE_FILE:
+            raise row.error(f"the column '{header}' seems to name another slide. Give each slide a row of its own.")
     path = row.path(row.column(columns.SLIDE))
     # A DICOM slide is often known by its folder.
     if os.path.isdir(path) and len(inside := list(slides_in(path))) == 1:

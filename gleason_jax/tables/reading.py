@@ -22,6 +22,7 @@ _SUMMARY = re.compile(
 _SPREADSHEET_ERROR = re.compile(r"#(REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!)")
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"))
 _OPEN_QUOTE = 'a quote (") opens here and takes in what follows. Close or delete it. For a ditto mark, write the value.'
+_SECOND_HEADER = "a second table starts here, with other columns. Give both the same columns."
 
 
 class _Header(NamedTuple):
@@ -83,11 +84,25 @@ def _no_header(path: Path, keys: Sequence[str], remark: str = "") -> UsageError:
 
 
 def _find_header(lines: Iterable[Line], keys: Sequence[str]) -> _Header | None:
-    candidates = []
-    for position, line in enumerate(itertools.islice(lines, _HEADER_WITHIN_LINES)):
+    candidates, top = [], list(itertools.islice(lines, _HEADER_WITHIN_LINES))
+    for position, line in enumerate(top):
         if (names := {column_name(cell) for cell in line.cells if cell}) & set(keys):
             candidates.append(_Header(len(names & columns.KNOWN), len(names), -position))
-    return max(candidates, default=None)
+    if not (best := max(candidates, default=None)):
+        return None
+    # A narrower table above the best header must not be passed over as its title.
+    above = (one for one in candidates if _is_table(top[-one.position : -best.position], top[-best.position], keys))
+    return best._replace(position=next(above, best).position)
+
+
+def _is_table(lines: Sequence[Line], later_header: Line, keys: Sequence[str]) -> bool:
+    """Whether the first line has a column of the later header, or two known ones, and a name below its key."""
+    if not lines:
+        return False
+    key, known = _key_position(lines[0], keys), set(map(column_name, lines[0].cells)) & columns.KNOWN
+    is_header = len(known) > 1 or bool(known.intersection(map(column_name, later_header.cells)))
+    below = ("".join(line.cells[key : key + 1]).strip() for line in lines[1:])
+    return is_header and any(re.fullmatch(r"\S+|.+\.[A-Za-z]\w+", name) for name in below)
 
 
 def _key_position(header: Line, keys: Sequence[str]) -> int:
@@ -139,6 +154,11 @@ def _rows(path: Path, place: str, lines: Sequence[Line], keys: Sequence[str]) ->
             # Tables that were pasted one below the other need not have their columns in one order.
             header = list(map(column_name, cells))
             continue
+        if key in (named := set(map(column_name, cells)) & columns.KNOWN) and (
+            len(named) > 1 or column_name(first) == key
+        ):
+            errors.append(RowError(place, line.number, _SECOND_HEADER))
+            break
         fields = dict.fromkeys(written, "") | {
             name: _spaced(name, cell) for name, cell in zip(header, cells, strict=False) if name
         }

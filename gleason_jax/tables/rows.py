@@ -11,7 +11,7 @@ from typing import Literal, TypeVar
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.tables import columns
-from gleason_jax.tables.values import MISSING, is_he, keyword
+from gleason_jax.tables.values import MISSING, UNKNOWN, is_he, keyword
 
 _FORMS: tuple[Literal["NFC", "NFD", "NFKC"], ...] = ("NFC", "NFD", "NFKC")
 
@@ -71,7 +71,7 @@ class Row:
     def stain(self) -> str | None:
         """As it was typed, once it is certain that `is_he` can tell."""
         text = self.optional(self.column(columns.STAIN))
-        if text is None or keyword(text) in ("unknown", "?"):
+        if text is None or UNKNOWN.fullmatch(keyword(text)):
             return None
         try:
             is_he(text)

@@ -6,6 +6,8 @@ import unicodedata
 MISSING = frozenset({"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "--", "\u2013", "\u2014"})
 DITTO = frozenset({'"', "''", "\u201c", "\u201d", "\u201e", "\u3003", '-"-', "ditto", "same as above"})
 
+UNKNOWN = re.compile(r"unknown|\?+|unspecified|not (stated|recorded|known|given|specified|available)")
+
 YES_OR_NO = {
     **dict.fromkeys(("1", "1.0", "y", "yes", "true", "assisted", "with"), "yes"),
     **dict.fromkeys(("0", "0.0", "n", "no", "false", "unassisted", "without"), "no"),
@@ -44,7 +46,10 @@ def is_he(stain: str) -> bool:
     """
     unaccented = "".join(c for c in unicodedata.normalize("NFKD", stain.casefold()) if not unicodedata.combining(c))
     words = re.sub(r"[\W_]+", " ", unaccented).strip()
-    if re.match(r"(other|not|non) ", words):
+    # "Not H&E" names another stain, and "not recorded" none.
+    if words.startswith("other ") or (
+        (negation := re.match(r"(not|non) ", words)) and _HE.match(words, negation.end())
+    ):
         return False
     if bool(_HE.search(words)) == bool(_OTHER_STAIN.search(words)):
         raise ValueError(
