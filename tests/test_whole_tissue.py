@@ -30,6 +30,7 @@ from tests.slide_files import (
 
 CORE, OTHER = core(), core(700, 1000, seed=1)
 BLACK = np.zeros((TILE, TILE, 3), np.uint8)
+WHITE = np.full_like(BLACK, 255)
 APERIO = {"description": "Aperio Image Library v12\n900x1100|MPP = 1"}
 
 
@@ -61,6 +62,12 @@ def test_a_gap_in_a_reduced_level_is_filled_from_below(tmp_path_factory, factors
     path = write_pages(tmp_path_factory.mktemp("gaps") / "s.tif", page(CORE, 1, compression=compression), *levels)
     assert downsamples(path) == [[1, *factors]]
     assert_shows(path, CORE, scales=(4, 16))
+
+
+@pytest.mark.parametrize("fill", [WHITE, WHITE - 15])
+def test_a_blank_tile_in_a_reduced_level_is_filled_too(tmp_path, fill):
+    reduced = page_of_tiles(shrunk(CORE, 4), {0: fill, 3: fill}, subfiletype=1)
+    assert_shows(write_pages(tmp_path / "s.tif", page(CORE, 1), reduced), CORE)
 
 
 def test_transparent_and_partly_black_reduced_tiles_are_filled_too(tmp_path):
@@ -239,7 +246,7 @@ def test_a_file_that_changes_while_it_is_open_fails(slide):
         drawing.write_slide(slide, drawing.blank(700, 1100))
 
 
-@pytest.mark.parametrize("gap", [None, BLACK])
+@pytest.mark.parametrize("gap", [None, BLACK, WHITE])
 @pytest.mark.parametrize("factors", [(2,), (4,), (3, 9), (8,)])
 def test_tissue_that_only_a_reduced_level_shows_fails_the_slide(tmp_path, gap, factors):
     reduced = [page(shrunk(CORE, factor), subfiletype=1) for factor in factors]

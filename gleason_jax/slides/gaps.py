@@ -13,7 +13,9 @@ from gleason_jax.slides.reading import read_box
 from gleason_jax.slides.slide import Level, Pair
 from gleason_jax.slides.tiles import GLASS
 
-_BLACK = 8
+_BLACK, _LIGHT = 8, 200
+# Blank tiles of two levels differ in size by less than this factor.
+_BLANK_BYTES_VARY = 2
 # Black fill is looked for in this many parts of each side of a tile.
 _PARTS = 4
 _PROBE_REDUCTION = (8, 8)
@@ -25,7 +27,7 @@ _REMEMBERED_TILES = 16
 
 
 def with_gaps_filled(levels: Sequence[Level]) -> tuple[Level, ...]:
-    """One scene's levels. A reduced tile that is missing or black is made anew from the next finer level.
+    """One scene's levels. A reduced tile that is missing, black or blank is made anew from the next finer level.
 
     Encoders drop tiles from reduced levels, and tissue is looked for in those. A gap that cannot be filled is glass,
     or raises `DamagedSlideError` when it is read if a coarser level shows tissue there.
@@ -55,17 +57,20 @@ def _read_filled(
 ) -> np.ndarray | None:
     pixels = level.read_tile(column, row, reduction)
     shown = _black_fill_as_glass(pixels)
-    if pixels is not None and shown is pixels:
+    is_blank = pixels is not None and _is_blank(pixels)
+    if pixels is not None and shown is pixels and not is_blank:
         return pixels
     # What lies past the level's edge is padding, and often black.
     box, step = level.tile_box(column, row), np.multiply(level.downsample, reduction)
     extent = box[1] - box[0]
     size = np.ceil(extent / step - 1e-6).astype(int)
-    is_gap = np.ones((_PARTS, _PARTS), bool) if pixels is None else _black_parts(pixels[: size[1], : size[0]])
+    is_gap = (
+        np.ones((_PARTS, _PARTS), bool) if pixels is None or is_blank else _black_parts(pixels[: size[1], : size[0]])
+    )
     gaps = (
         [box] if is_gap.all() else [box[0] + np.array([at, at + 1]) / _PARTS * extent for at in np.argwhere(is_gap.T)]
     )
-    if finer and _has_pixels(base, gaps):
+    if finer and (_has_detail(finer, level, box) if is_blank else _has_pixels(base, gaps)):
         return read_box(finer, step, box[0] / step, size)
     if any(_shows_tissue(other, gap) for other in coarser for gap in gaps):
         x, y = box[0].astype(int)
@@ -86,20 +91,38 @@ def _shows_tissue(level: Level, box: np.ndarray) -> bool:
 
 
 def _has_pixels(base: Level, boxes: list[np.ndarray]) -> bool:
-    """Flat tiles compress best, so only the one with the most bytes is decoded. Most of a scan can be a gap.
-
-    OpenSlide gives no sizes, so its gaps are believed: reading a whole unscanned area through it takes minutes.
-    """
-    most, fullest = 0, (0, 0)
-    for box in boxes:
-        if (counts := base.bytes_under(box)).max(initial=0) > most:
-            (columns, rows), (row, column) = base.tiles_under(box), np.unravel_index(counts.argmax(), counts.shape)
-            most, fullest = int(counts.max()), (columns[column], rows[row])
+    """OpenSlide gives no sizes, so its gaps are believed: reading a whole unscanned area through it takes minutes."""
+    most, fullest = _fullest_tile(base, boxes)
     if not most:
         return False
     pixels = base.read_tile(*fullest, _PROBE_REDUCTION)
     is_uncompressed = most >= 3 * math.prod(base.tile_px)
     return is_uncompressed or (pixels is not None and pixels.max() > _BLACK)
+
+
+def _has_detail(finer: Level, level: Level, box: np.ndarray) -> bool:
+    """Whether the finer level shows something under one of the level's blank tiles."""
+    most, fullest = _fullest_tile(finer, [box])
+    if most <= _BLANK_BYTES_VARY * level.bytes_under(box).min(initial=most):
+        return False
+    pixels = finer.read_tile(*fullest, _PROBE_REDUCTION)
+    return pixels is not None and bool(np.ptp(pixels[..., 1]) > _STAINED)
+
+
+def _fullest_tile(level: Level, boxes: list[np.ndarray]) -> tuple[int, Pair]:
+    """The most bytes that a tile under the boxes has, and its place. Flat tiles compress best, so it speaks for all."""
+    most, fullest = 0, (0, 0)
+    for box in boxes:
+        if (counts := level.bytes_under(box)).max(initial=0) > most:
+            (columns, rows), (row, column) = level.tiles_under(box), np.unravel_index(counts.argmax(), counts.shape)
+            most, fullest = int(counts.max()), (columns[column], rows[row])
+    return most, fullest
+
+
+def _is_blank(pixels: np.ndarray) -> bool:
+    """Whether a tile is of one light color, as a writer's filling is."""
+    green = pixels[..., 1]
+    return bool(green[0, 0] > _LIGHT and (green[::16, ::16] == green[0, 0]).all() and (green == green[0, 0]).all())
 
 
 def _read_unless_spoiled(
