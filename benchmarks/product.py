@@ -4,7 +4,7 @@
     python -m benchmarks.product cohort     # the starter with all outputs, beside reading and the network alone
     python -m benchmarks.product reading    # beside OpenSlide
     python -m benchmarks.product scaling    # more tissue and more networks, at full width
-    python -m benchmarks.product precision SLIDES...   # the default precision beside float32
+    python -m benchmarks.product precision SLIDES...   # each narrow precision beside float32
 
 Each prints JSON.
 """
@@ -22,6 +22,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
+import jax
 import numpy as np
 import typer
 
@@ -31,7 +32,7 @@ from benchmarks.machine import show
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone, medians_in_turns
 from gleason_jax.common.threads import map_ahead, usable_cores
-from gleason_jax.common.vocabulary import CELL_UM
+from gleason_jax.common.vocabulary import CELL_UM, NON_TUMOR, Precision
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.inference.engine import Engine
@@ -206,25 +207,30 @@ def scaling(width: float = 1.0, area_mm2: float = STANDARD_AREA_MM2) -> None:
 
 @app.command()
 def precision(slides: list[Path], model: Path | None = None) -> None:
-    with _new_paths() as new:
-        runs = [gleason_jax.grade(slides, new(), model=model, precision=asked) for asked in (None, "float32")]
-        pairs = [pair for pair in zip(*(run.slides for run in runs), strict=True) if pair[0].grading]
-        fast, exact = (
-            np.concatenate([Heatmap.load(run.table.parent / pair[side].heatmap).cell_probabilities for pair in pairs])
-            for side, run in enumerate(runs)
-        )
+    """Each narrow precision of this device beside float32."""
     thresholds = gleason_jax.Grader(model).model.settings.thresholds
-    changed = [other.grading.probabilities for one, other in pairs if one.grade != other.grade]
-    show(
-        {
-            "precision": pairs[0][0].precision,
-            "slides": len(pairs),
-            "cells": len(fast),
-            "cell_classes_kept": float(np.mean(cell_classes(fast, thresholds) == cell_classes(exact, thresholds))),
-            "largest_probability_change": float(np.abs(fast - exact).max()),
-            "margins_of_changed_grades": [float(np.ptp(sorted(p.values())[-2:])) for p in changed],
+
+    def graded(asked: Precision) -> tuple[np.ndarray, list[str]]:
+        with _new_paths() as new:
+            run = gleason_jax.grade(slides, new(), model=model, precision=asked)
+            results = [result for result in run.slides if result.grading]
+            cells = [Heatmap.load(run.table.parent / result.heatmap).cell_probabilities for result in results]
+        return np.concatenate(cells), [result.grading.gleason_score for result in results if result.grading]
+
+    exact, exact_scores = graded("float32")
+    rows: dict[str, object] = {"slides": len(exact_scores), "cells": len(exact)}
+    narrow: list[Precision] = ["bfloat16", "int16", "int8"] if jax.default_backend() == "cpu" else ["bfloat16"]
+    for asked in narrow:
+        cells, scores = graded(asked)
+        classes, exact_classes = cell_classes(cells, thresholds), cell_classes(exact, thresholds)
+        is_tumor = (classes != NON_TUMOR) | (exact_classes != NON_TUMOR)
+        rows[asked] = {
+            "cells_either_calls_tumor": int(is_tumor.sum()),
+            "of_those_kept": float(np.mean((classes == exact_classes)[is_tumor])),
+            "largest_probability_change": float(np.abs(cells - exact).max()),
+            "changed_scores": [pair for pair in zip(exact_scores, scores, strict=True) if pair[0] != pair[1]],
         }
-    )
+    show(rows)
 
 
 if __name__ == "__main__":
