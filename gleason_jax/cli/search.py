@@ -1,7 +1,9 @@
 """`gleason-jax search`, which `python -m experiments.search` runs too."""
 
 import math
+from itertools import groupby
 from pathlib import Path
+from string import digits
 from typing import Annotated, Literal
 
 import typer
@@ -22,6 +24,7 @@ from gleason_jax.cli.learning_options import (
     open_workspace,
     option,
 )
+from gleason_jax.cli.summaries import print_table
 
 
 def search(
@@ -66,8 +69,10 @@ def search(
         batch = batch or math.ceil(chosen.stage.batch / jax.device_count()) * jax.device_count()
         chosen = chosen.changed(changes | {"stage": given(steps=steps, batch=batch)})
         report = run.search(data or (), workspace, chosen, data_options(mpp, mask_scheme, labels))
-    kernels = ", ".join(f"{name} {size or 'skip'}" for name, size in report["kernels"].items())
-    console.out.print(f"Winner: {kernels}.\n{outputs.summarize(report)}.")
+    console.out.print(f"The winner has {outputs.summarize(report)}.")
+    flows = groupby(report["kernels"].items(), lambda decision: decision[0].rstrip(digits))
+    rows = [[flow, " ".join(str(size or "skip") for _, size in modules)] for flow, modules in flows]
+    print_table([["Modules", "Kernel sizes"], *rows])
     console.out.print(
         console.printable(f"It is in {out / 'architecture.json'}. Train it with --recipe {out / 'recipe.json'}")
     )
