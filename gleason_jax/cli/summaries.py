@@ -14,7 +14,12 @@ if TYPE_CHECKING:
     from gleason_jax.models.model import Model
 
 _NAMED = 5
-_CELL_TOPICS = {"held_out_cells": "Held out", "tune_cells": "Tune split", "test_cells": "Test split"}
+_NETWORK_TOPICS = {
+    "held_out_slides": "held-out slides",
+    "held_out_cells": "held-out cells",
+    "tune_cells": "the tune split's cells",
+    "test_cells": "the test split's cells",
+}
 _BASES = {"test": "of the test split", "cross_validation": "each held out in turn, as there is no usable test split"}
 
 
@@ -40,15 +45,15 @@ def print_comparison(comparison: Mapping[str, Any], headings: Sequence[str], fir
         say(conclusion(comparison, first, second), "green" if verdict == "better" else "yellow")
 
 
-def print_cell_scores(model: "Model") -> None:
-    """How well a new model's networks classify labelled cells that they were not trained on."""
-    rows = [["Labelled cells", "Count", "Tumor AUC", "Quadratic kappa", *(f"{name} found" for name in CLASSES)]]
-    for topic, title in _CELL_TOPICS.items():
-        scores: Any = model.settings.provenance.get(topic)
-        if scores and scores.get("cells"):
-            figures = (_figure(scores.get(name), ".3f") for name in ("tumor_auc", "quadratic_kappa"))
-            recalls = (_figure(scores.get(f"recall_{name}"), ".0%") for name in CLASSES)
-            rows.append([title, f"{scores['cells']:,}", *figures, *recalls])
+def print_network_scores(model: "Model") -> None:
+    """How well a new model's networks alone do on what they were not trained on."""
+    rows = [["The networks, on", "Count", "Tumor AUC", *(f"{name} found" for name in CLASSES)]]
+    for topic, title in _NETWORK_TOPICS.items():
+        scores: Any = model.settings.provenance.get(topic, {})
+        # Slide grades alone label only benign cells, which give no figure worth showing.
+        if scores.get("tumor_auc") is not None:
+            recalls = ["none" if (found := scores.get(f"recall_{c}")) is None else f"{found:.0%}" for c in CLASSES]
+            rows.append([title, f"{scores[topic.rpartition('_')[2]]:,}", f"{scores['tumor_auc']:.3f}", *recalls])
     if rows[1:]:
         print_table(rows)
 
@@ -110,7 +115,3 @@ def print_saved(model: "Model", out: Path) -> None:
     if model.settings.notice:
         say(model.settings.notice, "yellow")
     say(f"Saved {model.label}, in the {model.settings.context} context. Use it with --model {out}")
-
-
-def _figure(value: float | None, form: str) -> str:
-    return "none" if value is None else format(value, form)

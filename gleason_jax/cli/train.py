@@ -212,7 +212,7 @@ def _summarize(
         console.err.print(console.printable(f"The model is saved in {workspace.out}. Scoring it on held-out cases."))
         workspace = replace(workspace, on_progress=on_progress)
         comparison = compare_trained(model, load_model(before or STARTER), data, workspace, options)
-    summaries.print_cell_scores(model)
+    summaries.print_network_scores(model)
     summaries.print_second_stage(model)
     _conclude(model, comparison, workspace)
 

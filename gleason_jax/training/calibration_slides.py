@@ -48,7 +48,7 @@ class CalibrationSlides:
         self.sources.append(source)
         self.fingerprints.append(fingerprint)
         cells = GradedCells.of_heatmap(heatmap, source.grade_group or 0, "", source.pattern_shares)
-        self.cells.append(cells)
+        self.cells.append(replace(cells, is_group_exact=not source.is_4_or_5))
 
     def with_cases(self) -> list[GradedCells]:
         """Each slide's cells, with its case."""
