@@ -18,6 +18,9 @@ from gleason_kernels.machine import cache_folder, cpu_features
 # Tuning Triton's matrix products for every layer's shape takes most of a GPU's compile time; cuBLAS needs none.
 COMPILER_OPTIONS = {"xla_gpu_enable_triton_gemm": False}
 
+# Eight bits can tip a close call, and they save a narrow network too little time to be worth that.
+_WIDEST_IN_16_BITS = 0.5
+
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "NVIDIA_VISIBLE_DEVICES")
 _NO_GPU = ("", "-1", "none", "void", "nodevfiles")
 
@@ -67,12 +70,12 @@ def device_limits(device: jax.Device) -> Limits:
     return Limits(memory // 3, None, 2048, buckets_per_doubling=8, smallest_bucket=128, windows_at_once=64)
 
 
-def fastest_precision(device: jax.Device) -> Precision:
-    """The default precision for grading on a device. It is decided by rule and not by timing, so that runs repeat."""
+def fastest_precision(device: jax.Device, width: float = 1) -> Precision:
+    """The default precision for an Xception of this width. A rule decides, not timing, so that runs repeat."""
     if device.platform == "cpu":
         if not verdict_on("fused").is_usable:
             return "float32"
-        if {"avx512_vnni", "avx_vnni"} & set(cpu_features()):
+        if width > _WIDEST_IN_16_BITS and {"avx512_vnni", "avx_vnni"} & set(cpu_features()):
             return "int8"
         return "int16" if "avx2" in cpu_features() else "float32"
     return training_precision(device)
