@@ -1,4 +1,4 @@
-"""Runs that release 0.2.0 left unfinished go on from their checkpoints."""
+"""Runs that release 0.2.0 left unfinished go on from their checkpoints, and need their slides only to store them."""
 
 import hashlib
 import json
@@ -11,8 +11,10 @@ import safetensors.numpy
 
 from gleason_jax.models.folder import load_model
 from gleason_jax.search import speed
+from gleason_jax.slides import formats
 from gleason_jax.training.checkpoints import Checkpoints, named_arrays
 from gleason_jax.training.metrics_log import read_metrics
+from gleason_jax.training.workspace import Workspace
 from tests.command import run
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -37,11 +39,26 @@ def restored(monkeypatch):
     return hashes
 
 
+@pytest.fixture(autouse=True)
+def slides_only_for_ingest(tmp_path, monkeypatch):
+    """The slides are gone once they are stored, and the run's own process can open none."""
+    shutil.copytree(SLIDES.parent, tmp_path / "slides")
+    real = Workspace.load_images
+
+    def load_images(*arguments, **options):
+        images = real(*arguments, **options)
+        shutil.rmtree(tmp_path / "slides")
+        return images
+
+    monkeypatch.setattr(Workspace, "load_images", load_images)
+    monkeypatch.setattr(formats, "open_file", lambda path, *_: pytest.fail(f"{path} was opened outside a reader"))
+
+
 def resume(command, kind, stage, out, *more):
     """Gives the steps that were logged anew."""
     shutil.copytree(RELEASED / kind / "run", out)
     before = read_metrics(log := out / "training" / stage / "metrics.jsonl")
-    result = run(command, SLIDES, "--out", out, "--workers", 0, *more)
+    result = run(command, out.with_name("slides") / SLIDES.name, "--out", out, "--workers", 0, *more)
     assert result.exit_code == 0, result.output
     after = read_metrics(log)
     assert after[: len(before)] == before
@@ -53,6 +70,7 @@ def test_training_keeps_its_finished_stage_and_goes_on_with_the_other(tmp_path, 
     assert resume("train", "training", "fold2-member1", out, "--recipe", recipe, "--checkpoint-every", 5) == [95, 100]
     assert [state.hexdigest() for state in restored] == [TRAINING_STATE]
     finished = safetensors.numpy.load_file(RELEASED / "training/run/training/fold1-member1/weights.safetensors")
+    assert "stain_range" in load_model(out).settings.provenance
     first, _ = load_model(out).members
     np.testing.assert_equal(dict(first), finished)
 

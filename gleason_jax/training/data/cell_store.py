@@ -116,17 +116,15 @@ class StoredImage:
         """A rectangle, measured in cells, of `blocks`: this image's `pixels`, its `labels`, or the like."""
         size = blocks.shape[1]
         top, left, height, width = (round(value * size) for value in (top, left, height, width))
-        first_row, first_column = max(top // size, 0), max(left // size, 0)
-        end_row, end_column = max(-(-(top + height) // size), 0), max(-(-(left + width) // size), 0)
-        numbers = self.table["numbers"][first_row:end_row, first_column:end_column]
-        rows, columns = np.nonzero(numbers != NOT_STORED)
-        found = blocks[numbers[rows, columns]]
-        result = np.full((height, width, *found.shape[3:]), fill, found.dtype)
-        for block, row, column in zip(found, rows.tolist(), columns.tolist(), strict=True):
-            y, x = (first_row + row) * size - top, (first_column + column) * size - left
-            part = block[max(-y, 0) : height - y, max(-x, 0) : width - x]
-            result[max(y, 0) : y + size, max(x, 0) : x + size] = part
-        return result
+        (row, y), (column, x) = divmod(top, size), divmod(left, size)
+        rows, columns = -(-(y + height) // size), -(-(x + width) // size)
+        numbers = self.table["numbers"][max(row, 0) : max(row + rows, 0), max(column, 0) : max(column + columns, 0)]
+        down, across = np.nonzero(numbers != NOT_STORED)
+        found = blocks[numbers[down, across]]
+        around = np.full((rows, size, columns, *found.shape[2:]), fill, found.dtype)
+        # What lies above the grid, or to its left, has no numbers.
+        around[max(-row, 0) :, :, max(-column, 0) :][down, :, across] = found
+        return around.reshape(rows * size, columns * size, *found.shape[3:])[y : y + height, x : x + width].copy()
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""All that is stored of an image besides its pixels: one NumPy record, mapped from disk when it is needed."""
+"""All that is stored of an image besides its pixels: one NumPy record, fetched from disk when it is needed."""
 
 import functools
 import mmap
@@ -14,6 +14,8 @@ from gleason_jax.slides.stain import Density
 from gleason_jax.training.data.lookalikes import DESCRIPTOR_SIZE
 
 NOT_STORED = -1
+# Only larger tables are mapped, since a map holds its file open for as long as any of its arrays is in use.
+_READ_WHOLE_BYTES = 1 << 19
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,7 @@ class CellTable:
         return cls(str(path), *layout["is_tissue"].shape, *layout["numbers"].shape)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return _mapped(self)[name]
+        return _record(self)[name]
 
     def label_counts(self) -> tuple[int, ...]:
         """How many tissue cells have each `Label`."""
@@ -79,14 +81,14 @@ def _layout(cells: int, rows: int, columns: int) -> np.dtype:
     )
 
 
-# Bounded, because each map holds a file open.
 @functools.lru_cache(maxsize=128)
-def _mapped(table: CellTable) -> np.ndarray:
+def _record(table: CellTable) -> np.ndarray:
     # Among thousands of slides nearly every draw comes here, and `np.load` would parse the header each time.
     layout = _layout(table.cells, table.rows, table.columns)
     try:
         with open(table.path, "rb", buffering=0) as file:  # noqa: PTH123
-            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            is_small = layout.itemsize <= _READ_WHOLE_BYTES
+            memory = file.read() if is_small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except FileNotFoundError as error:
         raise RunError(f"{table.path} was deleted during the run. Give the same command again.") from error
     return np.frombuffer(memory, layout, offset=len(memory) - layout.itemsize).reshape(())

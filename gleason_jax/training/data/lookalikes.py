@@ -12,7 +12,7 @@ _GRID = (48, 16)
 DESCRIPTOR_SIZE = 2 + math.prod(_GRID)
 _MIN_CORRELATION = 0.55
 _MAX_SIZE_RATIO = 1.2
-_SLIDES_AT_ONCE = 512
+_SLIDES_AT_ONCE, _CELLS_AT_ONCE = 512, 1024
 
 
 def describe_tissue(tissue: Tissue) -> np.ndarray | None:
@@ -21,23 +21,31 @@ def describe_tissue(tissue: Tissue) -> np.ndarray | None:
     Position, angle and stain strength drop out, and so does the outline, which all needle cores share.
     Gives `None` if there is next to no tissue.
     """
-    absorbed = np.maximum(tissue.glass_color[1] - tissue.thumbnails[..., 1].astype(np.float32), 0)
-    is_stained = absorbed > 15
-    cell, y, x = np.nonzero(is_stained)
-    if len(cell) < 16:
+    # Sums of the products of y, x and 1.
+    moments = sum((points.T @ points for points, _ in _stained_pixels(tissue)), np.zeros((3, 3)))
+    if (count := moments[2, 2]) < 16:
         return None
-    points = tissue.thumbnail_cells[cell] * absorbed.shape[1] + np.stack([y, x], axis=1)
-    centered = points - points.mean(0)
-    variances, axes = np.linalg.eigh(centered.T @ centered / len(points))
+    center = moments[2, :2] / count
+    variances, axes = np.linalg.eigh(moments[:2, :2] / count - np.outer(center, center))
     extents = np.sqrt(variances[::-1] + 1)
-    along = centered @ axes[:, ::-1] / extents
-    counts, sums = (
-        np.histogram2d(along[:, 0], along[:, 1], _GRID, [(-2.2, 2.2)] * 2, weights=weights)[0]
-        for weights in (None, absorbed[is_stained])
-    )
+    counts, sums = np.zeros((2, *_GRID))
+    for points, absorbed in _stained_pixels(tissue):
+        along = (points[:, :2] - center) @ axes[:, ::-1] / extents
+        for total, weights in ((counts, None), (sums, absorbed)):
+            total += np.histogram2d(along[:, 0], along[:, 1], _GRID, [(-2.2, 2.2)] * 2, weights=weights)[0]
     local_mean = ndimage.gaussian_filter(sums, 3) / (ndimage.gaussian_filter(counts, 3) + 1e-9)
     pattern = ndimage.gaussian_filter((sums - local_mean * counts) / np.sqrt(np.maximum(counts, 1)), 0.6)
     return np.concatenate([extents, pattern.ravel() / (np.linalg.norm(pattern) + 1e-9)]).astype(np.float32)
+
+
+def _stained_pixels(tissue: Tissue) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The overview's stained pixels in batches: (y, x, 1) of each, and how much green it absorbs."""
+    for start in range(0, len(tissue.thumbnails), _CELLS_AT_ONCE):
+        some = slice(start, start + _CELLS_AT_ONCE)
+        absorbed = tissue.glass_color[1] - tissue.thumbnails[some, ..., 1].astype(np.float32)
+        cell, y, x = np.nonzero(absorbed > 15)
+        places = tissue.thumbnail_cells[some][cell] * absorbed.shape[1] + np.stack([y, x], axis=1)
+        yield np.column_stack([places, np.ones(len(places))]), absorbed[cell, y, x]
 
 
 def lookalike_pairs(

@@ -49,7 +49,7 @@ class PixelFile:
                     self._decode(file.read(end - start), cell)
         except (OSError, ValueError, imagecodecs.ZstdError) as error:
             raise RunError(f"{self.path} is missing or damaged. Delete it and give the same command again.") from error
-        if self.is_lossless:
+        if self.is_lossless and pixels.size:
             _undo_differences(pixels)
         return pixels.reshape(*numbers.shape, *self.shape[1:])
 
@@ -77,10 +77,10 @@ class PixelFile:
         return simplejpeg.encode_jpeg(np.ascontiguousarray(cell), _JPEG_QUALITY, colorsubsampling="444")
 
     def _decode(self, data: bytes, cell: np.ndarray) -> None:
-        if self.is_lossless:
-            cell[...] = np.frombuffer(imagecodecs.zstd_decode(data), np.uint8).reshape(cell.shape)
-        else:
+        if not self.is_lossless:
             cell[...] = simplejpeg.decode_jpeg(data)
+        elif len(imagecodecs.zstd_decode(data, out=cell.ravel().data)) != cell.size:
+            raise ValueError("A cell is too short.")
 
 
 def _differences(cell: np.ndarray) -> np.ndarray:
@@ -88,13 +88,10 @@ def _differences(cell: np.ndarray) -> np.ndarray:
     found = cell.copy()
     found[..., 0] -= cell[..., 1]
     found[..., 2] -= cell[..., 1]
-    found[1:] -= found[:-1].copy()
-    return found
+    return imagecodecs.delta_encode(found, axis=0)
 
 
 def _undo_differences(cells: np.ndarray) -> None:
-    # A loop over whole rows is several times as fast as `cumsum`, which takes one column at a time.
-    for row in range(1, cells.shape[1]):
-        cells[:, row] += cells[:, row - 1]
+    imagecodecs.delta_decode(cells, axis=1, out=cells)
     cells[..., 0] += cells[..., 1]
     cells[..., 2] += cells[..., 1]
