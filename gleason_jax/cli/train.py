@@ -203,10 +203,12 @@ def _summarize(
     model: "Model | None", before: str | None, data: list[Path], workspace: "Workspace", options: "DataOptions"
 ) -> None:
     """Scores a new model beside the one named `before`, or else the starter."""
+    import jax
+
     from gleason_jax.models.folder import STARTER, load_model
     from gleason_jax.training.comparison import compare_trained
 
-    if model is None:
+    if model is None or jax.process_index():
         return
     with console.reporting_errors(), console.task_progress() as on_progress:
         console.err.print(console.printable(f"The model is saved in {workspace.out}. Scoring it on held-out cases."))

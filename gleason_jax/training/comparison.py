@@ -22,12 +22,12 @@ from gleason_jax.slides.labels import Label
 from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.tables import name_key
 from gleason_jax.training.data.cases import case_numbers
-from gleason_jax.training.data.cell_store import StoredImage
+from gleason_jax.training.data.cell_store import CellStore, StoredImage
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.finishing import with_second_stage
 from gleason_jax.training.held_out import HeldOut, hold_out, scoring_engine
-from gleason_jax.training.recipe import Reading, Recipe
+from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.workspace import Workspace
 
 FORMAT_VERSION = 1
@@ -136,8 +136,9 @@ def _test_images(images: Sequence[StoredImage], model: Model) -> list[StoredImag
 
 
 def _stored(sources: Sequence[Source], model: Model, workspace: Workspace, options: DataOptions) -> list[StoredImage]:
-    reading = Reading(mpp=model.settings.mpp, stain_target=model.settings.stain_target)
-    return workspace.load_images(sources, reading, options)
+    # Not `load_images`, which would wait for the other processes of a run on several hosts. They have ended.
+    store = CellStore(workspace.cells_folder, model.settings.mpp, model.settings.stain_target, options)
+    return list(store.load_all(sources))
 
 
 def _recorded(images: Sequence[StoredImage], workspace: Workspace) -> dict[StoredImage, _Calls]:

@@ -70,8 +70,10 @@ def test_a_model_is_scored_alone_on_cases_that_the_starter_has_seen(run, capsys)
     assert "not compared with old" in capsys.readouterr().out
 
 
-def test_outlines_without_grades_are_scored_by_cell(run):
+def test_outlines_without_grades_are_scored_by_cell_and_by_one_process_alone(run, monkeypatch):
     table, workspace, images = run("annotation", test_from=8)
+    monkeypatch.setattr("jax.process_count", lambda *_: 2)
+    monkeypatch.setattr("jax.experimental.multihost_utils.sync_global_devices", pytest.fail)
     found = comparison.compare_trained(model("new", 1), model("old", 0), [table], workspace)
     tumor = sum(int(np.isin(image.cell_labels[image.is_tissue], (1, 2, 3)).sum()) for image in images[8:])
     assert found["unit"] == "cells" and found["measures"]["missed_cancers"]["counts"] == [tumor, 0] and tumor
