@@ -20,7 +20,7 @@ from gleason_jax.training.data.source_tables import row_source
 
 def stored_graded_slides(model: Model, folders: Sequence[Path], reference: Path | None) -> CalibrationSlides:
     """Grades come from `reference`, as in `evaluate`, or else from the manifests that the slides were listed in."""
-    stores = list(map(ResultStore, folders))
+    stores = [ResultStore(folder) for folder in {folder.resolve(): folder for folder in folders}.values()]
     stored = [(store, row) for store in stores for row in store.rows()]
     for _, row in stored:
         check_networks(row.result, model)
@@ -80,7 +80,7 @@ def _with_reads(sources: Sequence[Source], slides: Sequence[StudySlide]) -> Iter
     """A panel has a row for each read, and the grade is their majority's."""
     for source, slide in zip(sources, slides, strict=True):
         read = slide.reference
-        yield source.with_grade(read and StatedGrade(read.group or read.grade, read.group is None))
+        yield source.with_grade(StatedGrade(read.group or read.grade, read.group is None) if read else None)
 
 
 def _fingerprint(row: ListedSlide) -> str:

@@ -23,8 +23,8 @@ def compare_runs(studies: Sequence[Study], by: Sequence[str], include_seen: bool
 
     The two studies must have the same reference, and must have been loaded with their seen slides.
     """
-    first, second = ({s.reference_row.line: s for s in study.listed if s.reference_row} for study in studies)
-    pairs = [(first[line], second[line]) for line in first if line in second]
+    first, second = ({(row.place, row.line): s for s in one.listed if (row := s.reference_row)} for one in studies)
+    pairs = [(first[place], second[place]) for place in first if place in second]
     seen = [slide for study in studies for slide in _named(study, study.seen)]
     seen_cases = set() if include_seen else _cases_of(seen, pairs)
     left_out, kept = _left_out_of_either(studies), []

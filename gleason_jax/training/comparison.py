@@ -54,7 +54,7 @@ def record_held_out_calls(
     """
     if _test_images(images, model):
         return
-    parts, calls = case_numbers([one.image for one in held_out]) % _PARTS, {}
+    parts, calls = case_numbers([one.image for one in held_out]) % _PARTS, dict[str, object]()
     for part in set(parts.tolist()):
         if others := list(compress(held_out, parts != part)):
             refitted = with_second_stage(model, others, recipe.composites, recipe.seed)
