@@ -84,7 +84,10 @@ def _shows_tissue(level: Level, box: np.ndarray) -> bool:
     size = last.astype(int) - _SPREAD_PX - corner
     if size.min() <= _SPREAD_PX or (level.stored_bytes and not level.bytes_under(box).any()):
         return False
-    absorbed = GLASS - read_box(level, np.array(level.downsample), corner, size).astype(np.int16)
+    pixels = read_box(level, np.array(level.downsample), corner, size)
+    if pixels.min() > GLASS - _STAINED:
+        return False
+    absorbed = GLASS - pixels.astype(np.int16)
     red, green, blue = absorbed[absorbed[..., 1] >= _STAINED].T
     stained = green[is_he(red, green, blue)]
     return len(stained) > _SPREAD_PX * size.max() and bool(stained.std() > _UNEVEN)
