@@ -39,7 +39,7 @@ from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.loop import TrainState, start_training, train_step
 from gleason_jax.training.objective import CellObjective
 from gleason_jax.training.optimizers import build_optimizer
-from gleason_jax.training.system import compute_type
+from gleason_jax.training.precision import compute_type
 from gleason_jax.training.workspace import Workspace
 
 app = typer.Typer(add_completion=False, help=__doc__)

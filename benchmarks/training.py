@@ -32,9 +32,9 @@ from gleason_jax.training.data.cell_store import CellStore
 from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.loop import start_training, train_step
 from gleason_jax.training.metrics_log import read_metrics
+from gleason_jax.training.precision import compute_type
 from gleason_jax.training.presets import load_recipe
 from gleason_jax.training.recipe import Recipe
-from gleason_jax.training.system import compute_type
 from gleason_jax.training.workspace import Workspace
 
 _OURS, _STOCK, _TORCH = "gleason-jax", "stock nnx.Conv", "PyTorch on CPU"

@@ -55,7 +55,7 @@ class Predictions:
         cells = np.concatenate(list(self._patches.values()))
         size = cells.shape[2]
         patches = cells.reshape(-1, 2, 2, size, size, 3).swapaxes(2, 3).reshape(-1, 2 * size, 2 * size, 3)
-        apply = nnx.jit(lambda network, pixels: network(pixels).mean((1, 2)))
+        apply = nnx.jit(lambda network, pixels: network(pixels, np.ones((len(pixels), 2, 2), bool)).mean((1, 2)))
         batches = (patches.take(range(start, start + 64), 0, mode="wrap") for start in range(0, len(patches), 64))
         logits = np.concatenate([np.asarray(apply(teacher, batch), np.float32) for batch in batches])
         self._columns["patch.probabilities"].append(softmax(logits[: len(patches)], axis=-1))

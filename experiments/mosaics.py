@@ -28,7 +28,8 @@ from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions
 from gleason_jax.training.presets import SMALL
 from gleason_jax.training.recipe import Reading, Sampling
-from gleason_jax.training.system import new_settings, train_fold, train_on_images, train_teachers
+from gleason_jax.training.system import new_settings, train_fold, train_on_images
+from gleason_jax.training.teachers.teaching import train_teachers
 from gleason_jax.training.workspace import Workspace
 
 # Collages alone, because benign mosaics are islands and tumor mosaics are not. Zurich's patches
@@ -42,7 +43,7 @@ _SAMPLING = Sampling(
     reuse=3,
 )
 # For a GPU.
-WITH_TEACHER = SMALL.with_stages(sampling=_SAMPLING.model_dump())
+WITH_TEACHER = SMALL.with_stages(sampling=_SAMPLING.model_dump()).changed({"teacher": {"frozen": False}})
 FROM_SCRATCH = WITH_TEACHER.changed({"teacher": None}).with_stages(
     steps=2800, batch=4, sampling={"sheet_cells": 4, "reuse": 1}
 )
@@ -53,7 +54,7 @@ Data = Annotated[Path, typer.Argument(help="The folder of the data sets.")]
 Parts = Annotated[
     list[str] | None, typer.Option("--part", help="Only these parts, so that parts can run side by side.")
 ]
-WithTeacher = Annotated[bool, typer.Option(help="Distill from a fine-tuned ResNet-18, for longer.")]
+WithTeacher = Annotated[bool, typer.Option(help="Distill from a fine-tuned encoder, for longer.")]
 Changes = Annotated[str, typer.Option(help="Changes to the recipe, as JSON.")]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, help=__doc__)
@@ -69,7 +70,7 @@ def load_splits(data: Path, recipe: Reading, cache: Path) -> dict[str, Split]:
     """The outer folds depend on the labels alone, so every recipe gets the same ones."""
     options = DataOptions(mask_scheme="radboud")
     sources = find_sources([data / "panda_mosaics" / "slides.csv", data / "zurich_patches" / "patches.csv"], options)
-    store = CellStore(cache, recipe.mpp, recipe.stain_target, options)
+    store = CellStore(cache, recipe.mpp, recipe.stain_target, options, recipe.teacher_mpp)
     images = list(store.load_all([replace(source, split=TRAIN) for source in sources]))
     is_mosaic = np.array([not source.is_patch for source in sources])
     outer = np.full(len(images), -1)
@@ -125,7 +126,7 @@ def trial(
             workspace.claim("run", {"recipe": recipe})
             training, predictions = splits[part].training, Predictions(splits[part].held_out, data)
             if teacher_only:
-                predictions.add_teacher(*train_teachers(0, training, workspace, recipe))
+                predictions.add_teacher(*train_teachers(0, training, workspace, recipe).networks)
             else:
                 members = train_fold(0, training, (), workspace, recipe)
                 predictions.add_patches(Model(new_settings(workspace, recipe, training, None), members))

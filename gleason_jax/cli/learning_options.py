@@ -51,7 +51,11 @@ def open_workspace(
         patterns = tuple(name.upper() for name in without or ())
         if unknown := set(patterns) - set(CLASSES[1:]):
             raise UsageError(f"--without is {min(unknown)}; it must be GP3, GP4 or GP5.")
-        yield Workspace(out, cache, checkpoint_every, workers, on_progress, patterns, keep_weak)
+        yield Workspace(out, cache, checkpoint_every, workers, on_progress, patterns, keep_weak, _print_note)
+
+
+def _print_note(text: str) -> None:
+    console.err.print(console.printable(text))
 
 
 def data_options(mpp: float | None, mask_scheme: str | None, labels: list[str] | None) -> "DataOptions":

@@ -34,7 +34,10 @@ if TYPE_CHECKING:
 
 Data = Annotated[list[Path], typer.Argument(help="Tables, folders of slides or of classes, PANDA or SICAPv2.")]
 Start = Annotated[str | None, typer.Option("--from", help="Fine-tune this model folder, or 'starter'.")]
-RecipeName = Annotated[str | None, option("Recipe", "modern, small, fine-tune, paper, or a JSON or TOML file.")]
+RecipeName = Annotated[
+    str | None, option("Recipe", "cpu, gpu, starter, modern, small, fine-tune, paper, or a JSON or TOML file.")
+]
+Encoder = Annotated[str | None, option("Recipe", "The teacher: a vision transformer's hub name or folder.")]
 ArchitectureFile = Annotated[Path | None, option("Recipe", "A JSON file with 'kernels' and 'width'.")]
 Coordinator = Annotated[str | None, option("Machines", "HOST:PORT of process 0, to train on several hosts.")]
 Processes = Annotated[int | None, option("Machines", "How many processes take part. Slurm's by default.", min=1)]
@@ -53,6 +56,7 @@ def train(
     keep_weak: KeepWeak = False,
     cache: Cache = None,
     recipe: RecipeName = None,
+    encoder: Encoder = None,
     architecture: ArchitectureFile = None,
     width: Width = None,
     steps: Steps = None,
@@ -62,21 +66,26 @@ def train(
     processes: Processes = None,
     process_id: ProcessId = None,
 ) -> None:
-    """Train networks and their second stage, from annotated slides to a model folder."""
+    """Train networks and their second stage, from graded or outlined slides to a model folder.
+
+    Without --recipe, it picks one that suits the device and the data, and says how long that will take.
+    """
     with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
         from gleason_jax.training.hosts import join_processes
 
         # Before any other use of JAX.
         join_processes(coordinator, processes, process_id)
         from gleason_jax.training import system
+        from gleason_jax.training.presets import load_recipe
 
         model = system.train(
             data,
             workspace,
-            _recipe(recipe, architecture, width, steps, is_fine_tuning=bool(start)),
+            load_recipe(recipe) if recipe else None,
             data_options(mpp, mask_scheme, labels),
             pretraining_data=pretraining_data or (),
             start=_model(start) if start else None,
+            adjust=lambda chosen: _adjusted(chosen, architecture, width, steps, bool(start), encoder),
         )
     _summarize(model, start, data, workspace, data_options(mpp, mask_scheme, labels))
 
@@ -187,11 +196,25 @@ def _recipe(
     name: str | None, architecture: Path | None, width: float | None, steps: int | None, is_fine_tuning: bool = False
 ) -> "Recipe":
     from gleason_jax.training.presets import load_recipe
+
+    recipe = load_recipe(name or ("fine-tune" if is_fine_tuning else "modern"))
+    return _adjusted(recipe, architecture, width, steps, is_fine_tuning)
+
+
+def _adjusted(
+    recipe: "Recipe",
+    architecture: Path | None,
+    width: float | None,
+    steps: int | None,
+    is_fine_tuning: bool,
+    encoder: str | None = None,
+) -> "Recipe":
     from gleason_jax.training.recipe import read_settings
 
     if is_fine_tuning and (architecture or width):
         raise UsageError("A fine-tuned model keeps its architecture and width. To change them, use distill.")
-    recipe = load_recipe(name or ("fine-tune" if is_fine_tuning else "modern"))
+    if encoder:
+        recipe = recipe.with_encoder(encoder)
     if architecture:
         recipe = recipe.changed({"architecture": read_settings(architecture)})
     if width is not None:

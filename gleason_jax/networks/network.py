@@ -37,3 +37,9 @@ def upsampled(grid: jax.Array, like: jax.Array) -> jax.Array:
     """`[n, rows, columns]` or `[n, rows, columns, c]` repeated to the height and width of `like`, with a last axis."""
     grid = grid.reshape(*grid.shape[:3], -1)
     return grid.repeat(like.shape[1] // grid.shape[1], 1).repeat(like.shape[2] // grid.shape[2], 2)
+
+
+def at_cell_px(pixels: jax.Array, grid: tuple[int, ...], cell_px: int) -> jax.Array:
+    """Sheets `[n, h, w, 3]` of `grid` rows and columns of cells, resampled so that a cell is `cell_px` wide."""
+    shape = len(pixels), grid[0] * cell_px, grid[1] * cell_px, 3
+    return pixels if pixels.shape == shape else jnp.clip(jax.image.resize(pixels, shape, "cubic"), 0, 255)

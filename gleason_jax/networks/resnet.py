@@ -19,8 +19,6 @@ from gleason_jax.networks.imagenet import (
 from gleason_jax.networks.network import Network, upsampled
 from gleason_jax.networks.weights import Weights
 
-IMAGENET_RESNET18 = "timm/resnet18.a1_in1k"
-
 
 class ResNet18(Network):
     """`torch_weights` has torchvision's names. The head is new and starts at zero."""

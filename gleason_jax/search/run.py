@@ -27,7 +27,7 @@ from gleason_jax.training.checks import check_tumor_is_outlined, excused_pattern
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.loop import run_steps
-from gleason_jax.training.system import compute_type
+from gleason_jax.training.precision import compute_type
 from gleason_jax.training.workspace import Workspace
 
 

@@ -24,8 +24,13 @@ Draw = Callable[[float, int], jax.Array]
 
 def augment(key: jax.Array, sheets: Sheet, settings: Augmentation) -> Sheet:
     """The same sheets in one of 8 orientations, with float32 pixels in 0..255."""
-    choices = jax.random.bernoulli(jax.random.split(key, 12)[0], shape=(3, len(sheets.pixels)))
-    return change_look(key, jax.tree.map(lambda array: _oriented(array, choices), sheets), settings)
+    return change_look(key, orient(jax.random.split(key, 12)[0], sheets), settings)
+
+
+def orient(key: jax.Array, sheets: Sheet) -> Sheet:
+    """Each sheet, with its labels, in one of 8 orientations."""
+    choices = jax.random.bernoulli(key, shape=(3, len(sheets.pixels)))
+    return jax.tree.map(lambda array: _oriented(array, choices), sheets)
 
 
 def change_look(key: jax.Array, sheets: Sheet, settings: Augmentation) -> Sheet:

@@ -19,8 +19,9 @@ from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.familiar_tissue import with_familiarity
 from gleason_jax.training.finishing import with_stain_range
 from gleason_jax.training.held_out import HeldOut, cell_scores, hold_out
+from gleason_jax.training.precision import compute_type
 from gleason_jax.training.recipe import Recipe
-from gleason_jax.training.system import compute_type, inherit, new_settings, unseen_by, with_split_scores
+from gleason_jax.training.system import inherit, new_settings, unseen_by, with_split_scores
 from gleason_jax.training.workspace import Workspace, describe_images
 
 # The teacher is asked until it has called this many cells of each class, or has seen every image.

@@ -14,6 +14,14 @@ def derived_notice(parent: ModelSettings, change: str) -> str:
     return f"{change}, from the model {parent.name}, and not independently validated.{licence}"
 
 
+def taught_by(settings: ModelSettings, encoder: str, licence: str | None, is_restrictive: bool) -> ModelSettings:
+    """Adds an encoder's licence to that of the model it taught. A restrictive one goes into the notice too."""
+    terms = f"{licence or 'unknown terms'}, from the teacher {encoder}"
+    sentence = f"Its use is subject to {terms}." if is_restrictive else ""
+    licences = settings.licence if terms in settings.licence else "; ".join(filter(None, [settings.licence, terms]))
+    return settings.model_copy(update={"licence": licences, "notice": f"{settings.notice} {sentence}".strip()})
+
+
 def calibrated_on(model: Model, fingerprints: Iterable[str]) -> Model:
     """Adds images to those that shaped the model's second stage or limits, unless it was trained on them."""
     known = {*model.settings.calibrated_on, *fingerprints} - set(model.settings.trained_on)

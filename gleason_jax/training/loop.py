@@ -1,5 +1,6 @@
 """The one training loop. It is handed its network, loss, optimizer and batches."""
 
+import collections
 import functools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,6 +28,7 @@ Objective = Callable[[Network, Sequence[Network], Any, jax.Array], jax.Array]
 Batches = Callable[[range, slice], Iterator[Any]]
 
 _LOG_EVERY = 10
+_TIMED_STEPS = 4
 
 
 class TrainState(NamedTuple):
@@ -57,6 +59,31 @@ def fit(
     network: Network, task: Task, folder: Path, checkpoint_every: int, on_step: Callable[[int], None] = lambda _: None
 ) -> None:
     """Trains `network` in place. See `run_steps`."""
+    step, state, teacher_state = _prepared(network, task)
+    state = run_steps(step, state, teacher_state, task.feed, folder, checkpoint_every, on_step)
+    nnx.update(network, state.parameters, state.statistics)
+
+
+def seconds_a_step(network: Network, task: Task, workers: int) -> float:
+    """Times a few steps on a copy of `network`, and the drawing of their input as so many `workers` would share it."""
+    step, state, teacher_state = _prepared(network, task)
+    everywhere, by_example, part = _layout(task.feed)
+    state, teacher_state = _placed((state, teacher_state), everywhere)
+    # The first batch also starts the input's threads.
+    for steps in (1, _TIMED_STEPS):
+        began = time.perf_counter()
+        with closing(task.feed.batches(range(steps), part)) as batches:  # type: ignore[type-var]
+            batch = collections.deque(batches, maxlen=1).pop()
+    drawing, computing = (time.perf_counter() - began) / _TIMED_STEPS, []
+    for _ in range(_TIMED_STEPS):
+        began = time.perf_counter()
+        state, _ = jax.block_until_ready(step(state, teacher_state, _placed(batch, by_example), np.zeros(2, np.uint32)))
+        computing.append(time.perf_counter() - began)
+    # The first step compiles.
+    return max(float(np.median(computing[1:])), drawing / max(workers, 1))
+
+
+def _prepared(network: Network, task: Task) -> tuple[Callable[..., Any], TrainState, nnx.State]:
     for teacher in task.teachers:
         teacher.eval()
     graph, state = start_training(network, task.optimizer)
@@ -66,8 +93,18 @@ def fit(
     step = functools.partial(
         train_step, graphs=(graph, teacher_graph), objective=task.objective, optimizer=task.optimizer
     )
-    state = run_steps(step, state, teacher_state, task.feed, folder, checkpoint_every, on_step)
-    nnx.update(network, state.parameters, state.statistics)
+    return step, state, teacher_state
+
+
+def _layout(feed: Feed) -> tuple[NamedSharding, NamedSharding, slice]:
+    """The shardings of the state and of a batch, and this process's part of a batch."""
+    check_allocated_gpus()
+    if feed.batch_size % jax.device_count():
+        raise UsageError(f"A batch of {feed.batch_size} cannot be split over {jax.device_count()} devices.")
+    mesh = Mesh(np.array(jax.devices()), ("batch",))
+    share = feed.batch_size // jax.process_count()
+    part = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
+    return NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch")), part
 
 
 def start_training(network: Network, optimizer: optax.GradientTransformation) -> tuple[nnx.GraphDef, TrainState]:
@@ -90,14 +127,8 @@ def run_steps(
     Batches and random keys depend only on the step, and batch norm spans the whole batch, so neither
     a restart nor the number of devices changes the result.
     """
-    check_allocated_gpus()
-    if feed.batch_size % jax.device_count():
-        raise UsageError(f"A batch of {feed.batch_size} cannot be split over {jax.device_count()} devices.")
-    mesh = Mesh(np.array(jax.devices()), ("batch",))
-    everywhere, by_example = NamedSharding(mesh, PartitionSpec()), NamedSharding(mesh, PartitionSpec("batch"))
+    everywhere, by_example, part = _layout(feed)
     state, constants = _placed((state, constants), everywhere)
-    share = feed.batch_size // jax.process_count()
-    part = slice(jax.process_index() * share, (jax.process_index() + 1) * share)
     with closing(Checkpoints(folder / "checkpoints")) as checkpoints:
         if start := checkpoints.last_step():
             state = checkpoints.restore(start, like=state)

@@ -5,7 +5,18 @@ from pathlib import Path
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import WINDOW_CELLS
 from gleason_jax.networks.xception.architecture import SKIP, Architecture
-from gleason_jax.training.recipe import AdamW, Augmentation, Recipe, RmsProp, Sampling, Stage, Teacher, read_settings
+from gleason_jax.training.recipe import (
+    ACROSS_LABS,
+    AdamW,
+    Augmentation,
+    Matching,
+    Recipe,
+    RmsProp,
+    Sampling,
+    Stage,
+    Teacher,
+    read_settings,
+)
 
 _PAPER_SAMPLING = Sampling(sheet_cells=WINDOW_CELLS, collage_share=0.25, zoom=0)
 
@@ -60,7 +71,52 @@ SMALL = Recipe(
 
 FINE_TUNING = Recipe(refinement=(Stage(steps=1000, optimizer=AdamW(rate=3e-4)),))
 
-PRESETS = {"modern": MODERN, "small": SMALL, "fine-tune": FINE_TUNING, "paper": PAPER}
+# The starter's network, and the way to it. `train` picks this on an accelerator.
+FOR_GPU = Recipe(
+    architecture=Architecture(SMALL.architecture.kernels, width=0.5),
+    mpp=2.0,
+    stain_target=None,
+    teacher=Teacher(),
+    refinement=(
+        Stage(
+            steps=4800,
+            batch=64,
+            optimizer=AdamW(rate=4e-3),
+            augmentation=ACROSS_LABS,
+            sampling=Sampling(
+                class_weights=(0.45, 0.16, 0.2, 0.06, 0.13), unlabelled_weight=0.3, slide_size_power=0.4, reuse=4
+            ),
+            matching=Matching(),
+        ),
+    ),
+)
+
+# `train` picks this on a CPU.
+FOR_CPU = SMALL.changed(
+    {
+        "refinement": {
+            "steps": 3000,
+            "batch": 8,
+            "augmentation": {"glass": 0.5, "jpeg": 0.5},
+            "sampling": {"sheet_cells": 4, "unlabelled_weight": 0},
+        }
+    }
+)
+
+# For these data sets, in this order: PANDA's mosaics, Tolkach's regions and tiles, Zurich, Tolkach's patches, colon.
+STARTER = FOR_GPU.with_stages(sampling={"data_set_weights": (1, 0.6, 0.6, 0.35, 0.2, 0.15)}).changed(
+    {"teacher": {"frozen": False, "count": 3}, "refinement": {"steps": 23_700}}
+)
+
+PRESETS = {
+    "cpu": FOR_CPU,
+    "gpu": FOR_GPU,
+    "starter": STARTER,
+    "modern": MODERN,
+    "small": SMALL,
+    "fine-tune": FINE_TUNING,
+    "paper": PAPER,
+}
 
 
 def load_recipe(name: str | Path) -> Recipe:

@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,18 +10,19 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Discriminator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
+    Tag,
     ValidationError,
     model_validator,
 )
 
 from gleason_jax.common.errors import UsageError, describe_validation
-from gleason_jax.common.vocabulary import TrainingPrecision
+from gleason_jax.common.vocabulary import CELL_UM, TrainingPrecision
 from gleason_jax.models.model import PixelSize
-from gleason_jax.networks.resnet import IMAGENET_RESNET18
 from gleason_jax.networks.xception.architecture import Architecture
 from gleason_jax.slides.stain import TYPICAL_HE, Density
 
@@ -90,6 +92,18 @@ class Augmentation(Settings):
     jpeg: Share = 0.0
 
 
+class Matching(Settings):
+    """Function matching: with a teacher, the stage ignores labels and learns the teacher's answers alone."""
+
+    # The shares of tiles that are blended with another, and that are bare glass.
+    mixed_share: Share = 0.15
+    blank_share: Share = 0.05
+    # Further changes to the student's copy, which its answer must not depend on.
+    student: Augmentation = Augmentation(
+        saturation=0.15, brightness=0.03, contrast=0.1, hue=0.02, stain=0.15, sharpness=0, jpeg=0.5
+    )
+
+
 class AdamW(Settings):
     """With linear warm-up and cosine decay."""
 
@@ -139,13 +153,82 @@ class Stage(Settings):
     teacher_share: Share = 0.7
     # Batch norm keeps its running statistics, so that a short fine-tuning on one lab's slides does not shift them.
     fixed_statistics: bool = False
+    matching: Matching | None = None
 
 
-class Teacher(Settings):
-    """An ImageNet ResNet-18 that is fine-tuned in each fold, and then guides that fold's members."""
+# Other labs' dyes, scanners and files.
+ACROSS_LABS = Augmentation(stain=0.55, dyes=0.15, gamma=0.25, restyle=0.5, glass=0.5, jpeg=0.5)
 
-    weights: str = IMAGENET_RESNET18
+
+class Head(Settings):
+    """The training of a linear head on a frozen encoder's features."""
+
+    steps: PositiveInt = 1000
+    # Cells a step, over all devices.
+    batch: PositiveInt = 256
+    optimizer: AdamW = AdamW(rate=1e-3, weight_decay=1.0)
+    # Its share of the students' target for a cell that has a label too. It must not outvote the label.
+    share: float = Field(default=0.3, ge=0, lt=0.5)
+
+
+class _TeacherSettings(Settings):
+    @model_validator(mode="before")
+    @classmethod
+    def _over_defaults(cls, given: Any) -> Any:
+        """A table that names one of a stage's fields keeps this teacher's values of the others."""
+        fields = cls.model_fields.items()
+        tables = {name: field.default.model_dump() for name, field in fields if isinstance(field.default, Settings)}
+        if not isinstance(given, Mapping):
+            return given
+        return {name: _merged(tables.get(name), value) for name, value in given.items()}
+
+
+class Teacher(_TeacherSettings):
+    """A pretrained vision transformer that learns in each fold, and then teaches that fold's members."""
+
+    # A name on the Hugging Face Hub, or a folder.
+    encoder: str = Field(default="facebook/dinov2-small", min_length=1)
+    # Default: fine-tuned if the device can afford that.
+    frozen: bool | None = None
+    # The encoder sees a square of `view_px` about each cell, in which the cell is `cell_px` wide.
+    cell_px: int = Field(default=96, ge=32, le=256, multiple_of=32)
+    view_px: int = Field(default=112, multiple_of=2)
+    head: Head = Head()
+    # The rest is for fine-tuning, though a head draws its cells by this stage's sampling too.
+    stage: Stage = Stage(
+        steps=500,
+        batch=48,
+        optimizer=AdamW(rate=2e-4),
+        augmentation=ACROSS_LABS,
+        sampling=Sampling(
+            sheet_cells=4, collage_share=1, class_weights=(0.45, 0.16, 0.2, 0.06, 0.13), slide_size_power=0.4
+        ),
+    )
+    # Teachers a fold, each with a seed of its own.
+    count: PositiveInt = 1
+    # Multiplies the rate for each layer down.
+    layer_decay: Share = 0.8
+    drop_path: float = Field(default=0.1, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.cell_px <= self.view_px <= 3 * self.cell_px:
+            raise ValueError("view_px must be from one to three times cell_px")
+        return self
+
+
+class ResNetTeacher(_TeacherSettings):
+    """An ImageNet ResNet-18 that is fine-tuned in each fold."""
+
+    # A safetensors file, or a name on the Hugging Face Hub such as timm/resnet18.a1_in1k.
+    weights: str
     stage: Stage = Stage(steps=700, optimizer=AdamW(rate=1e-3))
+
+
+AnyTeacher = Annotated[
+    Annotated[Teacher, Tag("vit")] | Annotated[ResNetTeacher, Tag("resnet")],
+    Discriminator(lambda given: "resnet" if hasattr(given, "weights") or _kind(given) == "resnet" else "vit"),
+]
 
 
 class Reading(Settings):
@@ -163,7 +246,7 @@ class Reading(Settings):
 class Recipe(Reading):
     architecture: Architecture = Architecture(width=0.5)
     pretraining: Stage | None = None
-    teacher: Teacher | None = None
+    teacher: AnyTeacher | None = None
     folds: int = Field(default=3, ge=2)
     members_per_fold: PositiveInt = 1
     # One stage for all folds, or one for each.
@@ -179,6 +262,18 @@ class Recipe(Reading):
         if len(self.refinement) not in (1, self.folds):
             raise ValueError(f"refinement must have 1 or {self.folds} stages, not {len(self.refinement)}")
         return self
+
+    @property
+    def teacher_mpp(self) -> float | None:
+        return CELL_UM / self.teacher.cell_px if isinstance(self.teacher, Teacher) else None
+
+    def seed_of(self, stage_name: str) -> int:
+        """A seed for each stage, which follows from the recipe's."""
+        return zlib.crc32(f"{self.seed}/{stage_name}".encode()) >> 1
+
+    def with_encoder(self, encoder: str) -> Self:
+        """The same recipe with that encoder as its teacher."""
+        return self.changed({"teacher": {"encoder": encoder}})
 
     def stage_of(self, fold: int) -> Stage:
         return self.refinement[fold % len(self.refinement)]
@@ -197,9 +292,16 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} cannot be read: {error}") from error
 
 
+def _kind(table: object) -> object:
+    """What a table of settings says that it describes: an optimizer's kind, or a teacher's. Often nothing."""
+    if not isinstance(table, Mapping):
+        return None
+    return "resnet" if "weights" in table else "vit" if "encoder" in table else table.get("kind")
+
+
 def _merged(old: Any, new: Any) -> Any:
     if isinstance(new, Mapping) and isinstance(old, tuple):
         return [_merged(item, new) for item in old]
-    if isinstance(new, Mapping) and isinstance(old, dict) and new.get("kind", old.get("kind")) == old.get("kind"):
+    if isinstance(new, Mapping) and isinstance(old, dict) and _kind(new) in (None, _kind(old)):
         return old | {name: _merged(old.get(name), value) for name, value in new.items()}
     return new

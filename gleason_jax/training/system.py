@@ -1,38 +1,39 @@
 """The whole system from data: pre-training, refinement on folds, the ensemble and its second stage."""
 
-import zlib
-from collections.abc import Iterable, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.installation import VERSION
-from gleason_jax.common.vocabulary import CLASSES, TrainingPrecision
-from gleason_jax.inference.devices import training_precision
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model, ModelSettings
-from gleason_jax.networks.resnet import ResNet18, load_torch_weights
 from gleason_jax.networks.weights import Weights
 from gleason_jax.networks.xception.module import Xception
-from gleason_jax.training import checks
+from gleason_jax.training import checks, planning
 from gleason_jax.training.bags.kinds import describe_bags, expected_label_counts, has_bags
 from gleason_jax.training.bags.refining import train_in_rounds
 from gleason_jax.training.bags.verdict import Verdict, judge
+from gleason_jax.training.comparison import record_held_out_calls
 from gleason_jax.training.data.cases import assign_folds, case_numbers, train_split
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.discovery import find_sources
-from gleason_jax.training.data.source import TRAIN, DataOptions
+from gleason_jax.training.data.source import TRAIN, DataOptions, Source
 from gleason_jax.training.familiar_tissue import with_familiarity
 from gleason_jax.training.finishing import finish_model, score_cells, with_stain_range
 from gleason_jax.training.held_out import hold_out
 from gleason_jax.training.lineage import derived_notice
+from gleason_jax.training.precision import compute_type
 from gleason_jax.training.recipe import Recipe
+from gleason_jax.training.teachers.choice import encoder_digest, with_teacher_settled, with_teachers_licence
+from gleason_jax.training.teachers.teaching import train_teachers
 from gleason_jax.training.workspace import Workspace, describe_images
 
 PRETRAINING = "pretraining"
@@ -41,30 +42,54 @@ PRETRAINING = "pretraining"
 def train(
     data: Sequence[Path],
     workspace: Workspace,
-    recipe: Recipe,
+    recipe: Recipe | None = None,
     options: DataOptions = DataOptions(),
     *,
     pretraining_data: Sequence[Path] = (),
     start: Model | None = None,
+    adjust: Callable[[Recipe], Recipe] = lambda recipe: recipe,
 ) -> Model | None:
     """Trains, or resumes, and saves a model. Of several processes, only the first returns it.
 
+    Without a `recipe`, one is chosen, and the workspace gets a note of how long it will take. `adjust` changes either.
     With `start`, its networks are fine-tuned, and its architecture, pixel size and stain target hold.
     """
-    if start:
-        recipe = inherit(recipe, start).changed({"pretraining": None})
-    if pretraining_data and not recipe.pretraining:
-        raise UsageError("There is pre-training data, but this recipe does not pre-train.")
     sources = [
         replace(source, split=PRETRAINING) if source.data_set >= len(data) and source.split == TRAIN else source
         for source in find_sources([*data, *pretraining_data], options)
     ]
-    return train_on_images(workspace.load_images(sources, recipe, options), workspace, recipe, start)
+    settled = settled_recipe(workspace, recipe, sources, start, adjust)
+    if pretraining_data and not settled.pretraining:
+        raise UsageError("There is pre-training data, but this recipe does not pre-train.")
+    if recipe is None:
+        workspace.on_note(planning.describe_recipe(settled))
+    images = workspace.load_images(sources, settled, options)
+    return train_on_images(images, workspace, settled, start, tells_duration=recipe is None)
+
+
+def settled_recipe(
+    workspace: Workspace,
+    recipe: Recipe | None,
+    sources: Sequence[Source],
+    start: Model | None,
+    adjust: Callable[[Recipe], Recipe] = lambda recipe: recipe,
+) -> Recipe:
+    """The recipe with nothing left open. Without one, that of the run that has begun, or one that suits the device."""
+    begun, training = workspace.begun_recipe("run"), [source for source in sources if source.split == TRAIN]
+    recipe = recipe or begun or planning.choose_recipe(training, bool(start), jax.default_backend(), jax.device_count())
+    recipe = adjust(recipe)
+    return with_teacher_settled(inherit(recipe, start).changed({"pretraining": None}) if start else recipe, begun)
 
 
 def train_on_images(
-    images: Sequence[StoredImage], workspace: Workspace, recipe: Recipe, start: Model | None = None
+    images: Sequence[StoredImage],
+    workspace: Workspace,
+    recipe: Recipe,
+    start: Model | None = None,
+    *,
+    tells_duration: bool = False,
 ) -> Model | None:
+    """`train`, from images that are stored."""
     training, pretraining = train_split(images), [image for image in images if image.source.split == PRETRAINING]
     # A run that was begun without regard to its bags keeps the folds that it had.
     bags = describe_bags(training) if not workspace.has_begun("run") or workspace.record("run").get("bag") else None
@@ -74,8 +99,12 @@ def train_on_images(
         "recipe": recipe,
         "data": describe_images(images),
         "start": start and start.label,
+        "teacher": encoder_digest(recipe),
         "bag": bags,
     }
+    if tells_duration and not workspace.has_begun("run") and not workspace.has_model:
+        duration = planning.describe_duration(planning.estimate_seconds(training, workspace, recipe))
+        workspace.on_note(f"By a measured step, training will take {duration}. The networks are then scored.")
     workspace.claim("run", described)
     if workspace.has_model:
         return load_model(workspace.out)
@@ -90,7 +119,8 @@ def train_on_images(
     if verdict := judge(folds, start, unseen_by(start, training)) if bags else None:
         model, folds = verdict.kept(model, folds)
     folds = [(networks, unseen_by(start, held)) for networks, held in folds]
-    model = finish_model(model, folds, recipe.composites, recipe.seed, workspace.on_progress)
+    record = partial(record_held_out_calls, workspace, recipe, images)
+    model = finish_model(model, folds, recipe.composites, recipe.seed, workspace.on_progress, record)
     model = verdict.recorded(model) if verdict else model
     model = with_stain_range(with_split_scores(model, unseen_by(start, images)), training, start)
     model = checks.with_gaps(model, {*absent, *workspace.without}, checks.patterns_of(start))
@@ -139,45 +169,29 @@ def train_fold(
     pretrained = None
     if recipe.pretraining:
         name = PRETRAINING if pretraining else f"{prefix}-{PRETRAINING}"
-        pretrained = Xception(recipe.architecture, _seed(recipe, name), dtype)
+        pretrained = Xception(recipe.architecture, recipe.seed_of(name), dtype)
         train_in_rounds(
-            workspace, name, pretrained, recipe.pretraining, pretraining or images, _seed(recipe, name), recipe
+            workspace, name, pretrained, recipe.pretraining, pretraining or images, recipe.seed_of(name), recipe
         )
-    teachers = train_teachers(fold, images, workspace, recipe)
+    teaching = train_teachers(fold, images, workspace, recipe)
     stage, members = recipe.stage_of(fold), []
     if start and has_bags(images):
         # Inferred labels are only as good as the network, which new statistics would unsettle.
         stage = stage.changed({"fixed_statistics": True})
     for member in range(recipe.members_per_fold):
-        name, seed = f"{prefix}-{member_name}{member + 1}", _seed(recipe, f"{prefix}-member{member + 1}")
+        name, seed = f"{prefix}-{member_name}{member + 1}", recipe.seed_of(f"{prefix}-member{member + 1}")
         network = Xception(recipe.architecture, seed, dtype)
         if start:
             network.load_weights(start.members[(fold * recipe.members_per_fold + member) % len(start.members)])
         elif pretrained:
             network.load_weights(pretrained.weights())
-        if teachers:
-            workspace.run_stage(name, network, stage, images, seed, teachers)
+        if recipe.teacher:
+            workspace.run_stage(name, network, stage, teaching.images, seed, teaching.networks)
         else:
             train_in_rounds(workspace, name, network, stage, images, seed, recipe, bool(start or pretrained))
         members.append(network.weights())
+    shutil.rmtree(workspace.taught_folder, ignore_errors=True)
     return tuple(members)
-
-
-def train_teachers(fold: int, images: Sequence[StoredImage], workspace: Workspace, recipe: Recipe) -> list[ResNet18]:
-    if not recipe.teacher:
-        return []
-    name = f"fold{fold + 1}-teacher"
-    teacher = ResNet18(load_torch_weights(recipe.teacher.weights), len(CLASSES), compute_type(recipe.precision))
-    workspace.run_stage(name, teacher, recipe.teacher.stage, images, _seed(recipe, name))
-    return [teacher]
-
-
-def _seed(recipe: Recipe, stage_name: str) -> int:
-    return zlib.crc32(f"{recipe.seed}/{stage_name}".encode()) >> 1
-
-
-def compute_type(precision: TrainingPrecision | None) -> jnp.dtype:
-    return jnp.dtype(precision or training_precision(jax.local_devices()[0]))
 
 
 def inherit(recipe: Recipe, model: Model) -> Recipe:
@@ -194,7 +208,7 @@ def new_settings(
 ) -> ModelSettings:
     """The settings of networks trained on `images`. `change` says in the notice how they came from `parent`."""
     seen = {image.fingerprint for image in images} | set(parent.settings.trained_on if parent else ())
-    return ModelSettings(
+    settings = ModelSettings(
         name=workspace.out.resolve().name,
         architecture=recipe.architecture,
         mpp=recipe.mpp,
@@ -211,6 +225,7 @@ def new_settings(
         trained_on=tuple(sorted(seen)),
         calibrated_on=tuple(sorted(set(parent.settings.calibrated_on) - seen)) if parent else (),
     )
+    return with_teachers_licence(settings, recipe)
 
 
 def unseen_by(model: Model | None, images: Sequence[StoredImage]) -> list[StoredImage]:

@@ -20,6 +20,7 @@ from gleason_jax.training.held_out import HeldOut, hold_out
 from gleason_jax.training.losses import cross_entropy
 from gleason_jax.training.recipe import AdamW, Recipe, RmsProp, Stage
 from gleason_jax.training.system import check_folds, inherit, new_settings, train_fold, unseen_by
+from gleason_jax.training.teachers.choice import encoder_digest, with_teacher_settled
 from gleason_jax.training.workspace import Workspace, describe_images
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ def tune(
     except ImportError as error:
         raise UsageError("Tuning needs Optuna. Install the 'tune' extra: pip install '.[tune]'.") from error
     recipe = inherit(recipe, start).changed({"pretraining": None}) if start else recipe
+    recipe = with_teacher_settled(recipe, workspace.begun_recipe("tuning"))
     checks.check_tumor_is_outlined(sources := find_sources(data, options))
     images = workspace.load_images(sources, recipe, options)
     training = train_split(images)
@@ -54,7 +56,12 @@ def tune(
     checks.check_classes(checks.label_counts(held), checks.PATTERNS, "The held-out fold, less the cases seen before,")
     workspace.claim(
         "tuning",
-        {"recipe": recipe, "data": describe_images(images), "start": start and start.label},
+        {
+            "recipe": recipe,
+            "data": describe_images(images),
+            "start": start and start.label,
+            "teacher": encoder_digest(recipe),
+        },
     )
     settings = new_settings(workspace, recipe, fitted, start)
     optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -1,7 +1,6 @@
 """A training run's folder, and the stages that run in it. A finished stage is never run again."""
 
 import contextlib
-import functools
 import hashlib
 import json
 import logging
@@ -24,15 +23,12 @@ from gleason_jax.inference.devices import enable_compilation_cache
 from gleason_jax.models.folder import SETTINGS_FILE, save_arrays
 from gleason_jax.networks.network import Network
 from gleason_jax.networks.weights import Weights
-from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cell_store import CellStore, StoredImage
-from gleason_jax.training.data.sheets import SheetSampler
 from gleason_jax.training.data.source import DataOptions, Source
-from gleason_jax.training.loop import Feed, Task, fit
+from gleason_jax.training.loop import Task, fit
 from gleason_jax.training.metrics_log import plot_curves
-from gleason_jax.training.objective import CellObjective
-from gleason_jax.training.optimizers import build_optimizer
-from gleason_jax.training.recipe import Reading, Stage
+from gleason_jax.training.recipe import Reading, Recipe, Stage
+from gleason_jax.training.stages import stage_task
 
 FORMAT_VERSION = 1
 
@@ -66,6 +62,11 @@ class Workspace:
         return self.cache or self.folder / "cells"
 
     @property
+    def taught_folder(self) -> Path:
+        """For the labels that a fold's teachers give. Each process has its own, and deletes it when it is done."""
+        return self.folder / f"taught-{jax.process_index()}"
+
+    @property
     def has_model(self) -> bool:
         return (self.out / SETTINGS_FILE).exists()
 
@@ -82,6 +83,10 @@ class Workspace:
     def record(self, name: str) -> dict[str, Any]:
         """What `claim` recorded of a run that has begun."""
         return json.loads((self.folder / f"{name}.json").read_bytes())
+
+    def begun_recipe(self, name: str) -> Recipe | None:
+        """The recipe of the run of this name, if it has begun."""
+        return Recipe().changed(self.record(name)["recipe"]) if self.has_begun(name) else None
 
     def claim(self, name: str, description: Mapping[str, object]) -> None:
         """Records what the folder is for, or refuses to go on if it was for something else.
@@ -128,18 +133,8 @@ class Workspace:
         seed: int,
         teachers: Sequence[Network] = (),
     ) -> None:
-        def task() -> Task:
-            sampler = SheetSampler(images, stage.sampling, seed, unlabelled_too=bool(teachers))
-            batches = functools.partial(example_batches, sampler, stage.batch, stage.sampling.reuse, self.worker_count)
-            objective = CellObjective(stage.loss, stage.augmentation, stage.teacher_share, stage.fixed_statistics)
-            return Task(
-                objective,
-                build_optimizer(stage.optimizer, stage.steps),
-                Feed(batches, stage.batch, stage.steps, seed),
-                teachers,
-            )
-
-        self.run_task(name, network, task)
+        """Trains `network` in place on sheets of the images, or loads what the stage of this name gave before."""
+        self.run_task(name, network, lambda: stage_task(stage, images, seed, self.worker_count, teachers))
 
     def run_task(self, name: str, network: Network, make_task: Callable[[], Task]) -> None:
         """Trains `network` in place, or loads what the stage of this name gave before."""

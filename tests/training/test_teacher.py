@@ -4,8 +4,9 @@ import safetensors.numpy
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.networks.resnet import load_torch_weights
-from gleason_jax.training import system, workspace
+from gleason_jax.training import workspace
 from gleason_jax.training.presets import SMALL
+from gleason_jax.training.teachers.teaching import train_teachers
 from tests.training import lab
 
 
@@ -41,6 +42,6 @@ def test_a_teacher_is_fine_tuned_from_a_file_and_comes_back_from_its_folder(tmp_
         lab.stored([lab.write_lab(tmp_path, 5)], tmp_path / "cells"),
         workspace.Workspace(tmp_path / "out", workers=0),
     )
-    (trained,), (loaded,) = (system.train_teachers(0, given, space, recipe) for given in (images, []))
+    (trained,), (loaded,) = (train_teachers(0, given, space, recipe).networks for given in (images, []))
     assert np.abs(trained.weights()["head.kernel"]).max() > 0.01
     np.testing.assert_equal(loaded.weights(), trained.weights())

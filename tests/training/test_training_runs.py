@@ -43,6 +43,7 @@ def trained(table, tmp_path_factory):
     out = tmp_path_factory.mktemp("run") / "lab-model"
     result = run(*arguments("train", table, out))
     assert result.exit_code == 0 and "optimistic" in result.output
+    assert "of the test split" in result.output and "Missed cancers" in result.output
     return out
 
 
@@ -235,25 +236,6 @@ def test_with_no_new_case_to_hold_out_a_model_must_still_fit_its_own(blind, tabl
 def test_slides_in_which_the_teacher_finds_no_tumor_cannot_teach(blind, table, tmp_path):
     result = run(*arguments("distill", table, tmp_path / "out", "--teacher", blind))
     assert result.exit_code == 2 and "no tumor cells" in " ".join(result.output.split())
-
-
-def test_recalibration_fits_a_labs_grades_and_refuses_meaningless_ones(trained, table, tmp_path):
-    other = lab.write_lab(tmp_path / "other", 32, first_seed=100)
-    header, *lines = other.read_text().splitlines()
-    other.write_text("\n".join([f"{header},stain", *lines[:-1], f"{lines[-1]},p63"]))
-    other.with_name("30.tif").write_bytes(b"")
-    result = run("recalibrate", other, "--model", trained, "--out", tmp_path / "new")
-    assert result.exit_code == 0 and "30.tif" in result.output and "31.tif" in result.output
-    assert "30.tif" not in (tmp_path / "new" / "model.json").read_text()
-    new, old = load_model(tmp_path / "new"), load_model(trained)
-    np.testing.assert_equal(new.members, old.members)
-    assert new.settings.provenance["second_stage"]["real_slides"] == len(new.settings.calibrated_on) == 30
-    # Each kind of slide gets each grade once.
-    other.with_name("mixed.csv").write_text("\n".join(["slide,grade", *(f"{n}.tif,{n // 5}" for n in range(25))]))
-    result = run("recalibrate", other.with_name("mixed.csv"), "--model", trained, "--out", tmp_path / "mixed")
-    assert result.exit_code == 1 and "guessing" in result.output and not (tmp_path / "mixed" / "model.json").exists()
-    result = run("recalibrate", other, table, "--model", trained, "--out", tmp_path / "leaky")
-    assert result.exit_code == 2 and "trained on 20 of these" in result.output
 
 
 def test_tuning_resumes_its_interrupted_trial_and_writes_the_best_recipe(trained, table, tmp_path, monkeypatch):

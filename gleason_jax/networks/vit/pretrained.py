@@ -1,5 +1,7 @@
 """Loads a pretrained encoder from a timm or transformers checkpoint."""
 
+import functools
+import hashlib
 import os
 from dataclasses import dataclass, field
 
@@ -27,6 +29,14 @@ class Encoder:
     weights: dict[str, np.ndarray] = field(repr=False)
     # None if the checkpoint states none, which does not mean that it is free to use.
     licence: str | None
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """A hash of the config and the weights."""
+        digest = hashlib.sha256(self.config.model_dump_json().encode())
+        for _, array in sorted(self.weights.items()):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
 
 
 def load_encoder(source: str | os.PathLike[str]) -> Encoder:

@@ -33,7 +33,7 @@ from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import TRAIN, DataOptions
 from gleason_jax.training.loop import Feed, Task
-from gleason_jax.training.system import compute_type
+from gleason_jax.training.precision import compute_type
 from gleason_jax.training.workspace import Workspace, describe_images
 
 TUNE, VALIDATION, TEST = "tune", "validation", "test"

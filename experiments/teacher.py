@@ -1,0 +1,109 @@
+"""How well an encoder teacher classifies tissue from cases and a hospital that it never saw.
+
+    python -m experiments.teacher DATA --out runs/teacher
+    python -m experiments.teacher DATA --out runs/teacher-grades --cache runs/teacher/training/cells --grades-only
+
+The first learns from all the training data, and the second from the mosaics' slide grades, with every mask withheld.
+On a CPU the encoder is frozen, and on a GPU fine-tuned. docs/starter-model.md describes the data sets in DATA, and
+docs/encoders.md has the results and the time they take. Nothing may be chosen by the figures that this prints.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+from gleason_jax.cli import console
+from gleason_jax.common.files import write_json
+from gleason_jax.common.memory import keep_freed_memory
+from gleason_jax.common.vocabulary import CELL_UM, CLASSES, NON_TUMOR
+from gleason_jax.grading.metrics import auc
+from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.stain import TYPICAL_HE
+from gleason_jax.training.bags.rounds import Classifier
+from gleason_jax.training.data.cases import case_numbers
+from gleason_jax.training.data.cell_store import StoredImage
+from gleason_jax.training.data.discovery import find_sources
+from gleason_jax.training.data.source import TRAIN, DataOptions
+from gleason_jax.training.held_out import cell_scores
+from gleason_jax.training.presets import STARTER
+from gleason_jax.training.recipe import Teacher
+from gleason_jax.training.teachers.choice import encoder_digest, with_teacher_settled
+from gleason_jax.training.teachers.features import FeatureCache
+from gleason_jax.training.teachers.teaching import train_teachers
+from gleason_jax.training.workspace import Workspace, describe_images
+
+_PATCH_SETS = ("tolkach_regions", "tolkach_tiles", "zurich_patches", "tolkach_patches", "colon_tiles")
+# Stain is normalized, as in the `cpu` recipe: stored features are not augmented.
+_RECIPE = STARTER.changed({"stain_target": TYPICAL_HE, "teacher": {"frozen": None, "count": 1}})
+_TOP_CELLS = 4
+
+
+def main(
+    data: Annotated[Path, typer.Argument(help="The folder of the data sets.")],
+    out: Annotated[Path, typer.Option()],
+    cache: Annotated[Path | None, typer.Option(help="For the cells and features, which runs can share.")] = None,
+    grades_only: Annotated[bool, typer.Option(help="Learn from the mosaics' slide grades alone.")] = False,
+    changes: Annotated[str, typer.Option(help="Changes to the recipe, as JSON.")] = "{}",
+) -> None:
+    """Train a teacher, and score it on panda_unseen and rings."""
+    with console.reporting_errors(), console.task_progress() as on_progress:
+        recipe = with_teacher_settled(_RECIPE.changed(json.loads(changes)), None)
+        workspace, masks = Workspace(out, cache, on_progress=on_progress), DataOptions(mask_scheme="radboud")
+        patches = [] if grades_only else [data / name / "patches.csv" for name in _PATCH_SETS]
+        sources = [replace(s, split=TRAIN) for s in find_sources([data / "panda_mosaics/slides.csv", *patches], masks)]
+        training, unseen, rings = (
+            workspace.load_images(some, recipe, DataOptions())
+            for some in (
+                [replace(source, mask=None) for source in sources] if grades_only else sources,
+                find_sources([data / "panda_unseen/slides.csv"], masks),
+                find_sources([data / "rings/slides.csv"], DataOptions()),
+            )
+        )
+        # It raises if a case is in both.
+        case_numbers([*training, *unseen])
+        workspace.claim("run", {"recipe": recipe, "data": describe_images(training), "teacher": encoder_digest(recipe)})
+        classify = train_teachers(0, training, workspace, recipe).classify
+        assert classify and isinstance(recipe.teacher, Teacher)
+        if recipe.teacher.frozen:
+            FeatureCache(workspace.cells_folder, recipe.teacher, recipe).fill([*unseen, *rings], on_progress)
+        figures = {
+            "frozen": recipe.teacher.frozen,
+            "panda_unseen": _unseen_figures(classify, unseen, data / "panda_unseen/patches.csv"),
+            "rings_cells": cell_scores(
+                np.concatenate([image.cell_labels[image.is_tissue] for image in rings]),
+                np.concatenate([classify(image) for image in rings]),
+            ),
+        }
+    write_json(out / "figures.json", figures)
+    print(json.dumps(figures, indent=2))
+
+
+def _unseen_figures(classify: Classifier, images: Sequence[StoredImage], patches: Path) -> dict[str, Any]:
+    """A patch gets the mean of the cells whose centers lie in it, and a slide that of its most tumor-like cells."""
+    squares = {source.image.name: source.squares for source in find_sources([patches], DataOptions())}
+    labels, means, slide_scores = [], [], []
+    for image in images:
+        probabilities = classify(image)
+        slide_scores.append(-np.sort(probabilities[:, NON_TUMOR])[:_TOP_CELLS].mean())
+        with open_slide(image.source.image) as slide:
+            centers = (image.cells[image.is_tissue][:, ::-1] + 0.5) * CELL_UM / slide.mpp
+        for x, y, side, label in squares[image.source.image.name]:
+            if (is_inside := ((centers >= (x, y)) & (centers < (x + side, y + side))).all(1)).any():
+                labels.append(CLASSES.index(label))
+                means.append(probabilities[is_inside].mean(0))
+    is_tumor = np.array([bool(image.source.grade_group) for image in images])
+    return {
+        "slide_auc": round(auc(is_tumor, np.array(slide_scores)), 4),
+        "patches": cell_scores(np.array(labels), np.array(means)),
+        "patches_without_tissue": sum(map(len, squares.values())) - len(labels),
+    }
+
+
+if __name__ == "__main__":
+    keep_freed_memory()
+    typer.run(main)
