@@ -97,7 +97,7 @@ class Engine:
         self.model = model
         self.devices = devices or jax.local_devices()
         self.context = context or model.settings.context
-        self.precision = precision or fastest_precision(self.devices[0])
+        self.precision = precision or fastest_precision(self.devices[0], model.settings.architecture.width)
         self.limits = limits or device_limits(self.devices[0])
         # Includes tracing, and loading from the compilation cache.
         self.compile_seconds = 0.0
