@@ -5,7 +5,7 @@
     python -m benchmarks.ingest cost [SLIDE...]  # disk and CPU time a slide; default: the standard biopsy
     python -m benchmarks.ingest lossy SLIDE...   # how the starter's results would move if cells were stored as JPEG
 
-Each prints JSON. `many` takes about five minutes on two cores.
+Each prints JSON. `many` takes about five minutes on two cores; with `--outlines` its slides have those too.
 """
 
 import contextlib
@@ -52,7 +52,7 @@ _RECIPE = {
 _SHEETS_TIMED = 200
 
 
-def _write_slides(folder: Path, count: int) -> list[str]:
+def _write_slides(folder: Path, count: int, outlines: bool) -> list[str]:
     """Slides of 2 × 4 cells of tissue at 2 µm/px, all different. Gives their rows of a table."""
     generator, rows = np.random.default_rng(0), []
     outline = {"type": "Polygon", "coordinates": [[[0, 0], [384, 0], [384, 256], [0, 256], [0, 0]]]}
@@ -73,7 +73,8 @@ def _write_slides(folder: Path, count: int) -> list[str]:
             resolution=(5000, 5000),
             resolutionunit="centimeter",
         )
-        rows.append(f"{number}.tif,{label}.geojson,{score}")
+        annotation = f"{label}.geojson" if outlines else ""
+        rows.append(f"{number}.tif,{annotation},{score}")
     return rows
 
 
@@ -81,7 +82,7 @@ def _train_some_steps(table: Path, recipe: Path, out: Path, steps: int) -> dict[
     """Runs `train` until its first stage has logged `steps`, and watches its memory and that of its readers."""
     command = [sys.executable, "-m", "gleason_jax", "train", str(table), "--recipe", str(recipe), "--out", str(out)]
     logged: list[dict] = []
-    peak = peak_of_a_reader = 0
+    peak = peak_before_training = peak_of_a_reader = 0
     with tempfile.TemporaryFile("w+") as output, psutil.Popen(command, stdout=output, stderr=output) as process:
         while not logged or logged[-1]["step"] < steps:
             if process.poll() is not None:
@@ -90,6 +91,9 @@ def _train_some_steps(table: Path, recipe: Path, out: Path, steps: int) -> dict[
             with contextlib.suppress(psutil.Error):
                 peak = max(peak, process.memory_info().rss)
                 peak_of_a_reader = max([peak_of_a_reader, *(one.memory_info().rss for one in process.children())])
+            # The run is recorded once its slides are stored and its folds are drawn.
+            if not (out / "training" / "run.json").exists():
+                peak_before_training = peak
             logged = [entry for log in out.glob("training/*/metrics.jsonl") for entry in read_metrics(log)]
             time.sleep(0.1)
         cpu_seconds = sum(sum(one.cpu_times()[:2]) for one in (process, *process.children()))
@@ -98,6 +102,7 @@ def _train_some_steps(table: Path, recipe: Path, out: Path, steps: int) -> dict[
     waited, seconds = (sum(entry[name] for entry in logged[1:]) for name in ("input_wait_seconds", "seconds"))
     return {
         "steps": logged[-1]["step"],
+        "peak_mb_before_training": round(peak_before_training / 1e6),
         "peak_mb": round(peak / 1e6),
         "peak_mb_of_a_reader": round(peak_of_a_reader / 1e6),
         "cpu_seconds": round(cpu_seconds),
@@ -107,18 +112,17 @@ def _train_some_steps(table: Path, recipe: Path, out: Path, steps: int) -> dict[
 
 
 @app.command()
-def many(count: int = 10_000, steps: int = 100) -> None:
-    """The table has no case IDs, so the search for look-alike slides runs too."""
+def many(count: int = 10_000, steps: int = 100, outlines: bool = False) -> None:
+    """The table has grades, and outlines if asked for. It has no case IDs, so look-alike slides are searched for."""
     with tempfile.TemporaryDirectory() as name:
         scratch, runs = Path(name), {}
-        rows = _write_slides(scratch, count)
+        rows = _write_slides(scratch, count, outlines)
         (recipe := scratch / "recipe.json").write_text(json.dumps(_RECIPE))
         # The first run fills the compilation cache, since compiling takes memory too.
         for label, size in (("warm-up", 40), ("few", count // 10), ("many", count)):
             (table := scratch / f"{label}.csv").write_text("\n".join(["slide,annotation,grade", *rows[:size]]))
             runs[label] = {"slides": size, **_train_some_steps(table, recipe, scratch / label, steps)}
-    more_kb = 1000 * (runs["many"]["peak_mb"] - runs["few"]["peak_mb"])
-    show({"few": runs["few"], "many": runs["many"], "kb_for_each_further_slide": more_kb / (count - count // 10)})
+    show({"few": runs["few"], "many": runs["many"]})
 
 
 def _bytes_in(folder: Path) -> int:
