@@ -45,6 +45,7 @@ class SearchData:
 
 
 def generated_data(settings: SearchSettings) -> SearchData:
+    """Generated sheets for training and for tuning, to search without data."""
     training, tuning = (
         GeneratedSheets(SPACINGS[settings.generated_task], 2 * settings.seed + stream) for stream in (0, 1)
     )
@@ -52,7 +53,7 @@ def generated_data(settings: SearchSettings) -> SearchData:
 
 
 def split_images(images: Sequence[StoredImage], settings: SearchSettings, without: Collection[str] = ()) -> SearchData:
-    """Tunes on the data's `tune` split, or else on a quarter of the `train` split's cases.
+    """Divides images for training and tuning: on the `tune` split, or else a quarter of the `train` split's cases.
 
     Refuses training cases that lack a class, unless it is one of the patterns in `without`.
     """

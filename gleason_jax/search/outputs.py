@@ -49,6 +49,7 @@ class Outcome:
 
 
 def write_outputs(outcome: Outcome, data: SearchData, workspace: Workspace, settings: SearchSettings) -> dict:
+    """Writes the winner's files, figures and report into the workspace's folder, and gives the report."""
     winner, out = outcome.winner, workspace.out
     if data.description != GENERATED and not (out / WINNER_FOLDER / SETTINGS_FILE).exists():
         save_model(_checked(_winner_model(outcome, data, settings), data, workspace), out / WINNER_FOLDER)
@@ -91,6 +92,7 @@ def write_outputs(outcome: Outcome, data: SearchData, workspace: Workspace, sett
 
 
 def summarize(report: dict) -> str:
+    """Describes the winner in a search's report, for the terminal."""
     members = f" with {report['members']} networks" * (report["members"] > 1)
     return (
         f"{report['parameters']:,} parameters, {report['gflop_per_cell']:.3g} GFLOP a cell at {report['mpp']:g} µm/px, "

@@ -46,6 +46,7 @@ def search(
 
 
 def find_architecture(data: SearchData, workspace: Workspace, settings: SearchSettings) -> Outcome:
+    """Runs or resumes the search itself, by the controller or among random candidates, and gives its winner."""
     if settings.random_candidates > settings.stage.steps:
         raise UsageError(f"{settings.random_candidates} candidates cannot share {settings.stage.steps} steps.")
     if not workspace.has_begun("search"):

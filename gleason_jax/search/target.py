@@ -11,6 +11,7 @@ _STEPS_A_TARGET = 2000
 
 
 def relative_costs(seconds: np.ndarray, slides_per_hour: float) -> np.ndarray:
+    """Turns each option's seconds into shares of the target's time. Refuses a target that is out of reach."""
     costs = seconds * slides_per_hour / 3600
     quickest, slowest = costs.min(1, where=IS_OPTION, initial=np.inf).sum(), costs.max(1).sum()
     if not quickest - TOLERANCE <= 1 <= slowest + TOLERANCE:

@@ -10,7 +10,7 @@ from gleason_jax.slides.slide import Slide
 
 
 def read_patch(slide: Slide, mpp: float, stain_target: stain.Density | None) -> np.ndarray:
-    """uint8 `[height, width, 3]`, with any bare glass made white and, given a target, the stain made like it."""
+    """Reads a whole image as uint8 `[height, width, 3]`, with white glass and, given a target, that stain."""
     width, height = (max(3, int(side / mpp + 1e-6)) for side in slide.size_um)
     patch = np.ascontiguousarray(
         read_squares(slide, mpp, np.zeros((1, 2), int), max(width, height))[:, :height, :width]

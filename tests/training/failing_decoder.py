@@ -1,5 +1,6 @@
-"""Stands in, inside a reader process, for a decoder that fails on the slides named crash.tif and hang.tif."""
+"""Stands in, inside a reader process, for a decoder or a disk that fails on crash.tif, hang.tif and full.tif."""
 
+import errno
 import os
 import signal
 import time
@@ -11,6 +12,8 @@ from gleason_jax.training.data.ingest import Ingest
 def fail_on(path):
     if path.stem == "crash":
         os.kill(os.getpid(), signal.SIGSEGV)
+    if path.stem == "full":
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     if path.stem == "hang":
         time.sleep(600)
 

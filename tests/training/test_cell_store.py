@@ -148,6 +148,12 @@ def test_recalibration_leaves_out_and_names_the_slide_that_crashed(tmp_path, mon
     assert len(mapped.cells) == 9 and "The decoder crashed" in mapped.left_out[str(tmp_path / "crash.tif")]
 
 
+def test_a_full_disk_is_not_blamed_on_the_slide(store, tmp_path, monkeypatch):
+    monkeypatch.setattr(cell_store, "Ingest", FailingIngest)
+    with pytest.raises(RunError, match="no room left for cells"):
+        list(store.load_all(slides(tmp_path, "full")))
+
+
 def test_many_failures_end_the_reading(store, tmp_path):
     with pytest.raises(UsageError, match="stopped after these 20") as failure:
         list(store.load_all([Source(tmp_path / f"lost{number}.tif") for number in range(50)]))

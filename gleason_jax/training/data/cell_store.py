@@ -1,7 +1,9 @@
 """Each image's cells, read once at the model's pixel size and kept on disk with their labels."""
 
+import errno
 import functools
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gleason_jax.common.errors import SlideError, UsageError
+from gleason_jax.common.errors import RunError, SlideError, UsageError
 from gleason_jax.common.files import replacing
 from gleason_jax.common.threads import map_ahead, usable_cores
 from gleason_jax.slides.changes import Stamp, unchanged
@@ -55,6 +57,7 @@ class StoredImage:
 
     @property
     def is_tissue(self) -> np.ndarray:
+        """Booleans `[n]`: false for the cells that only lie next to tissue."""
         return self.table["is_tissue"]
 
     @property
@@ -83,11 +86,11 @@ class StoredImage:
 
     @property
     def for_teacher(self) -> "StoredImage":
-        """The same cells at the teacher's pixel size, if one was stored, or else at the model's."""
+        """This image with its pixels at the teacher's size, if that was stored, or else unchanged."""
         return self if self.teacher_pixels is None else replace(self, pixels=self.teacher_pixels)
 
     def relabelled(self, labels: np.ndarray, folder: Path) -> "StoredImage":
-        """The same pixels with other labels, which are kept in `folder`: `[n, 8, 8]`, or one for each tissue cell."""
+        """Gives this image with other labels, `[n, 8, 8]` or one a tissue cell, and keeps those in `folder`."""
         if labels.ndim == 1:
             per_cell, labels = labels, np.full_like(self.labels, Label.UNLABELLED)
             labels[self.is_tissue] = per_cell[:, None, None]
@@ -179,6 +182,12 @@ class CellStore:
                 return found
             self._ingest(readers, absolute, key, stamp)
         except SlideError as error:
+            # A reader's errors arrive as text, and these are no fault of the slide.
+            if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+                raise RunError(
+                    f"There is no room left for cells in {self.folder}. Make room and give the same command again, "
+                    "or move that folder to a larger disk and name it with --cache."
+                ) from error
             return f"{source.image}: {error}"
         return self._find(source, hashes.image, key) or f"{source.image}: Its cells vanished from {self.folder}."
 
