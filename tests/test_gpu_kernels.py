@@ -1,6 +1,7 @@
 """The GPU's kernels. Without a card they are lowered, and those that can be are interpreted."""
 
 import os
+import time
 from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -112,23 +113,27 @@ def test_a_module_takes_the_first_method_that_matches_and_is_faster(monkeypatch)
 
 
 class Scripted(NamedTuple):
-    """Crashes its process if its file is missing, and counts its runs there."""
+    """Counts its runs in a file, and crashes its process in the first `crashes` of them."""
 
     record: Path
+    crashes: int
 
     def judge(self):
-        is_first = not self.record.exists()
         with self.record.open("a") as file:
             file.write("x")
-        if is_first:
+        if self.record.stat().st_size <= self.crashes:
             os._exit(1)
         return Verdict(0.5, 2, 1)
 
 
-def test_a_crashed_trial_spares_the_others_and_is_made_again(tmp_path, monkeypatch):
+def test_a_crashed_trial_spares_the_others_and_is_made_again_but_not_at_every_start(tmp_path, monkeypatch):
+    def wins():
+        verdicts = cached_verdicts(scripted, jax.devices()[0])
+        return [verdicts[trial].is_win for trial in scripted]
+
     monkeypatch.setattr(trials, "cache_folder", lambda: tmp_path)
-    crashing, sound = Scripted(tmp_path / "crashing"), Scripted(tmp_path / "sound")
-    sound.record.touch()
-    wins = [[v.is_win for v in cached_verdicts([crashing, sound], jax.devices()[0]).values()] for _ in range(3)]
-    assert list(map(sorted, wins)) == [[False, True], [True, True], [True, True]]
-    assert (crashing.record.read_text(), sound.record.read_text()) == ("xx", "x")
+    scripted = [Scripted(tmp_path / str(crashes), crashes) for crashes in (1, 0, 2)]
+    assert [wins() for _ in range(3)] == [[False, True, False], [True, True, False], [True, True, False]]
+    monkeypatch.setattr(trials, "time", SimpleNamespace(time=lambda: time.time() + 25 * 3600))
+    assert wins() == [True] * 3
+    assert [len(trial.record.read_text()) for trial in scripted] == [2, 1, 3]

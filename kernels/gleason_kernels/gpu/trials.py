@@ -4,6 +4,7 @@ Trials run in a process of their own, because a kernel that faults leaves a proc
 """
 
 import contextlib
+import faulthandler
 import hashlib
 import inspect
 import json
@@ -22,7 +23,9 @@ import jax.numpy as jnp
 
 from gleason_kernels.machine import cache_folder
 
-_TRIAL_SECONDS = 300
+_TRIAL_SECONDS = 90
+# A trial that comes to no end twice in a row is left alone for this long, so that it does not delay every start.
+_REST_SECONDS = 24 * 3600
 _CLEAR_GAIN = 0.95
 _REPEATS = 5
 # Of a result's root mean square. Rounding stays well below this, and a single wrong tap goes far above it.
@@ -61,9 +64,13 @@ def is_hopper(device: jax.Device) -> bool:
 
 def compare(by_xla: Callable[[], Any], by_kernel: Callable[[], Any], dtype: str, kept: Any = ...) -> Verdict:
     """Runs both in turns. They give arrays, or tuples of them, of which the index `kept` is compared."""
-    pairs = zip(*(jax.tree.leaves(version()) for version in (by_xla, by_kernel)), strict=True)
-    difference = max(float(_largest_difference(expected[kept], found[kept])) for expected, found in pairs)
-    xla, kernel = zip(*((_seconds(by_xla), _seconds(by_kernel)) for _ in range(_REPEATS)), strict=True)
+    expected, difference, seconds = jax.tree.leaves(by_xla()), 0.0, []
+    for _ in range(_REPEATS):
+        # Every time, since a race between threads need not show at once.
+        pairs = zip(expected, jax.tree.leaves(by_kernel()), strict=True)
+        difference = max(difference, *(float(_largest_difference(right[kept], found[kept])) for right, found in pairs))
+        seconds.append((_seconds(by_xla), _seconds(by_kernel)))
+    xla, kernel = zip(*seconds, strict=True)
     return Verdict(difference / _TOLERANCES[dtype], statistics.median(xla), statistics.median(kernel))
 
 
@@ -82,17 +89,21 @@ def cached_verdicts(trials: Sequence[AnyTrial], device: jax.Device) -> dict[AnyT
 
     A trial that came to no end is made again at the next start: the card may only have been busy.
     """
-    paths, verdicts = {trial: _verdict_path(trial, device) for trial in trials}, {}
+    paths, verdicts, failed_before = {trial: _verdict_path(trial, device) for trial in trials}, {}, set()
     for trial, path in paths.items():
-        with contextlib.suppress(OSError, ValueError):
-            verdicts[trial] = Verdict(**json.loads(path.read_bytes()))
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            stored = json.loads(path.read_bytes())
+            if time.time() < stored.pop("valid_until"):
+                verdicts[trial] = Verdict(**stored)
+            else:
+                failed_before.add(trial)
     untried = [trial for trial in paths if trial not in verdicts]
     for trial, verdict in zip(untried, run_trials(untried), strict=True):
-        verdicts[trial] = verdict
-        if not verdict.error:
-            with contextlib.suppress(OSError):
-                paths[trial].parent.mkdir(parents=True, exist_ok=True)
-                paths[trial].write_text(json.dumps(verdict._asdict()))
+        verdicts[trial], rest = verdict, _REST_SECONDS if trial in failed_before else 0
+        stored = verdict._asdict() | {"valid_until": time.time() + rest if verdict.error else sys.float_info.max}
+        with contextlib.suppress(OSError):
+            paths[trial].parent.mkdir(parents=True, exist_ok=True)
+            paths[trial].write_text(json.dumps(stored))
     return verdicts
 
 
@@ -115,7 +126,7 @@ def _until_failure(trials: Sequence[Trial]) -> list[Verdict]:
     )
     try:
         printed = subprocess.run(
-            command, input=given, env=environment, capture_output=True, timeout=_TRIAL_SECONDS
+            command, input=given, env=environment, capture_output=True, timeout=_TRIAL_SECONDS * (1 + len(trials))
         ).stdout
     except subprocess.TimeoutExpired as error:
         printed = error.stdout or b""
@@ -138,6 +149,7 @@ def _seconds(version: Callable[[], Any]) -> float:
 def judge_given() -> None:
     """Takes pickled trials on standard input, and prints a line of JSON for each."""
     for asked in pickle.load(sys.stdin.buffer):
+        faulthandler.dump_traceback_later(_TRIAL_SECONDS, exit=True)
         try:
             found = asked.judge()
         except Exception as error:  # Whatever a device or a compiler objects to, XLA serves.
