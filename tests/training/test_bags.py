@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from experiments.composite_bags import Composite, make_composites, recovery
+from experiments.composite_slides import Composite, make_composites, recovery
 from gleason_jax.common.errors import UsageError
 from gleason_jax.grading.isup import gleason_score, grade_group
 from gleason_jax.slides.labels import Label

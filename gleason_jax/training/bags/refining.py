@@ -9,6 +9,7 @@ import numpy as np
 
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.network import Network
+from gleason_jax.slides.labels import Label
 from gleason_jax.training.bags.kinds import bag_of
 from gleason_jax.training.bags.rounds import ROUNDS_FROM_NOTHING, Classifier, label_bags, sample_by_grade
 from gleason_jax.training.data.cell_store import StoredImage
@@ -55,7 +56,7 @@ def train_in_rounds(
             workspace.on_progress(f"{round_name} labels", 0, 1)
             labelled = label_bags([*others, *chosen], folder, classifier, seed + number)
             workspace.on_progress(f"{round_name} labels", 1, 1)
-        workspace.run_stage(round_name, network, stage.changed({"steps": own_steps}), labelled, seed + number)
+        workspace.run_stage(round_name, network, _balanced(stage, labelled, own_steps), labelled, seed + number)
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -63,6 +64,17 @@ def classifier_of(model: Model) -> Classifier:
     """The model's networks as `label_bags` takes them."""
     engine = scoring_engine(model, "tissue")
     return lambda image: classify(engine, image.cells, image.pixels, image.is_tissue)
+
+
+def _balanced(stage: Stage, images: Sequence[StoredImage], steps: int) -> Stage:
+    """A round's stage, which draws non-tumor at least as often as all tumor together.
+
+    A network that leans toward tumor would otherwise label more of it in each round.
+    """
+    non_tumor, *tumor = stage.sampling.class_weights
+    is_present = np.any([image.label_counts[Label.GP3 : Label.UNLABELLED] for image in images], axis=0)
+    weights = max(non_tumor, float(is_present @ tumor)), *tumor
+    return stage.changed({"steps": steps, "sampling": {"class_weights": weights}})
 
 
 def _steps_of_rounds(steps: int, bags: int, is_trained: bool) -> list[int]:
