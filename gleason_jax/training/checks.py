@@ -90,7 +90,8 @@ def with_gaps(model: Model, gaps: Collection[str], taught_before: Collection[str
     """Records the patterns that the data lacked, in the notice that every run of the model shows."""
     if never := sorted(set(gaps) - set(taught_before)):
         model = with_notice(model, f"Trained with little or no {' or '.join(never)}, so it will miss such tumor.")
-    if unchecked := sorted(set(gaps) & set(taught_before)):
+    unchecked = sorted(set(gaps) & set(taught_before))
+    if unchecked and "kept_networks_of" not in model.settings.provenance:
         model = with_notice(model, f"Fine-tuned with little or no {' or '.join(unchecked)}, which it may now miss.")
     return model.with_provenance({"missing_classes": never})
 

@@ -76,6 +76,7 @@ class Verdict:
     def recorded(self, model: Model) -> Model:
         """The model with these figures in its provenance, and what its users must know in its notice."""
         if self.start and self.keeps_start:
+            model = model.with_provenance({"kept_networks_of": self.start.label})
             model = checks.with_notice(
                 model, f"Training made its grades worse, so it keeps the networks of {self.start.settings.name}."
             )
