@@ -28,7 +28,7 @@ from gleason_jax.training.held_out import cell_scores
 from gleason_jax.training.recipe import Recipe, Teacher
 from gleason_jax.training.teachers.features import FeatureCache
 from gleason_jax.training.teachers.frozen import train_head
-from gleason_jax.training.workspace import Workspace
+from gleason_jax.training.workspace import Workspace, describe_images
 
 _TEACHER = Teacher(frozen=True)
 _SLIDES, _CELLS = 240, 200
@@ -55,6 +55,7 @@ def main(
     mosaics: Annotated[Path, typer.Argument(help="The folder panda_mosaics.")],
     out: Annotated[Path, typer.Option()],
     cache: Annotated[Path | None, typer.Option(help="For the cells and features, which runs can share.")] = None,
+    tumor_site: Annotated[str | None, typer.Option(help="Take tumor cells from this site alone.")] = None,
     seed: int = 0,
 ) -> None:
     """Train three heads on composites of the train split's cells, and score them there and on the tune split's."""
@@ -66,8 +67,9 @@ def main(
         case_numbers(images)
         stored = FeatureCache(workspace.cells_folder, _TEACHER, recipe)
         stored.fill(images, on_progress)
+        workspace.claim("run", {"data": describe_images(images), "site": tumor_site, "seed": seed})
         features: Any = _Features(np.concatenate([stored.read(image) for image in images]))
-        trained, held_out = (_composites(images, split, seed) for split in (TRAIN, "tune"))
+        trained, held_out = (_composites(images, split, tumor_site, seed) for split in (TRAIN, "tune"))
         lessons: dict[str, Any] = {
             "grades": trained,
             "each cell given its slide's grade": _without_grades(label_bags(trained, out, seed=seed)),
@@ -75,19 +77,20 @@ def main(
         }
         figures = {}
         for number, (name, slides) in enumerate(lessons.items()):
-            classify = train_head(f"seed{seed}-lesson{number}", slides, features, workspace, _TEACHER, seed)
+            classify = train_head(f"lesson{number + 1}", slides, features, workspace, _TEACHER, seed)
             figures[name] = {
                 part: _figures(some, list(map(classify, some)))
                 for part, some in (("trained on", trained), ("other cases", held_out))
             }
-    write_json(out / f"figures-seed{seed}.json", figures)
+    write_json(out / "figures.json", figures)
     print(json.dumps(figures, indent=2))
 
 
-def _composites(images: Sequence[StoredImage], split: str, seed: int) -> list[Any]:
-    labels = [
-        np.where(image.source.split == split, image.cell_labels[image.is_tissue], Label.UNLABELLED) for image in images
-    ]
+def _composites(images: Sequence[StoredImage], split: str, tumor_site: str | None, seed: int) -> list[Any]:
+    def is_used(source: Source) -> bool:
+        return source.split == split and (not source.grade_group or tumor_site in (None, source.site))
+
+    labels = [np.where(is_used(i.source), i.cell_labels[i.is_tissue], Label.UNLABELLED) for i in images]
     origins = np.arange(len(images)).repeat(list(map(len, labels)))
     return make_composites(np.concatenate(labels), origins, _SLIDES, _CELLS, seed)
 

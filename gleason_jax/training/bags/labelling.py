@@ -22,7 +22,7 @@ _MOST_UNNAMED = 0.3
 # Tumor labels may hold one benign cell in so many. With more, each round teaches the next to take more of them.
 _CELLS_FOR_A_FALSE_ONE = 10
 # A cell passes for benign if it is no more tumor-like than this share of the cells known to be benign.
-_PLAINLY_BENIGN = 0.8
+_PLAINLY_BENIGN = 0.5
 # Fewer plainly benign cells than this share of a tumor slide may well be tumor that the classifier misses.
 _LEAST_BENIGN = 0.25
 # Rough odds among the scores of one Grade Group. They only settle what the cells leave open.
