@@ -1,12 +1,13 @@
 """`train` on a table of slide grades alone, and how such a run is judged."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from gleason_jax.models.folder import load_model
+from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.tables.grades import GRADE_GROUPS, StatedGrade
 from gleason_jax.training.bags.refining import classifier_of
 from gleason_jax.training.bags.verdict import Finding, Verdict
@@ -34,12 +35,16 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_grades_alone_teach_the_cells_of_other_slides(folder):
-    model = load_model(folder / "first")
+def scores_on(folder, model_folder, slides):
+    model = load_model(model_folder)
     store = CellStore(folder / "cells", 2.0, model.settings.stain_target, DataOptions())
-    images = list(store.load_all(find_sources([folder / "slides.csv"], store.options)[20:]))
+    images = list(store.load_all(find_sources([folder / "slides.csv"], store.options)[slides]))
     labels = np.concatenate([image.cell_labels[image.is_tissue] for image in images])
-    scores = cell_scores(labels, np.concatenate(list(map(classifier_of(model), images))))
+    return cell_scores(labels, np.concatenate(list(map(classifier_of(model), images))))
+
+
+def test_grades_alone_teach_the_cells_of_other_slides(folder):
+    model, scores = load_model(folder / "first"), scores_on(folder, folder / "first", slice(20, 30))
     assert scores["tumor_auc"] > 0.95 and scores["quadratic_kappa"] > 0.8
     assert model.settings.provenance["held_out_slides"]["slides"] == 20
 
@@ -53,6 +58,24 @@ def test_a_run_that_does_harm_keeps_the_model_it_started_from(folder, tmp_path):
     assert "keeps the networks of first" in model.settings.notice
     assert model.settings.thresholds == start.settings.thresholds
     np.testing.assert_equal(list(map(dict, model.members)), list(map(dict, start.members)))
+
+
+def test_grades_teach_a_model_to_find_tumor_that_it_missed(folder, tmp_path):
+    first = load_model(folder / "first")
+    (bias,) = [name for name, array in first.members[0].items() if array.shape == (4,) and "norm" not in name]
+    timid = {**first.members[0], bias: first.members[0][bias] + np.float32([7, 0, 0, 0])}
+    save_model(replace(first, members=(timid,)), tmp_path / "timid")
+    status, output = train(folder, range(20, 30), tmp_path / "out", "--from", tmp_path / "timid", steps=50)
+    assert status == 0, output
+    before, after = (scores_on(folder, tmp_path / name, slice(10)) for name in ("timid", "out"))
+    assert after["quadratic_kappa"] > before["quadratic_kappa"] + 0.1
+
+
+def test_a_run_stopped_between_rounds_ends_with_the_same_networks(folder, tmp_path):
+    shutil.copytree(folder / "first/training", tmp_path / "first/training")
+    shutil.rmtree(tmp_path / "first/training/fold2-member1-round4")
+    assert train(folder, range(20), tmp_path / "first", steps=400)[0] == 0
+    assert load_model(tmp_path / "first").networks_hash == load_model(folder / "first").networks_hash
 
 
 def test_grades_that_say_nothing_of_the_slides_give_no_model(folder, tmp_path):
