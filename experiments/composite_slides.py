@@ -39,7 +39,7 @@ class Composite:
 
     @property
     def has_small_focus(self) -> bool:
-        return 0 < np.count_nonzero(self.truth) <= SMALL_FOCUS_CELLS
+        return 0 < int(np.count_nonzero(self.truth)) <= SMALL_FOCUS_CELLS
 
     def relabelled(self, labels: np.ndarray, _folder: Path) -> Self:
         return replace(self, cell_labels=labels)

@@ -126,7 +126,7 @@ def _patterns_for(log_p: np.ndarray, score: Score, shares: Sequence[float] | Non
         # The second pattern is the highest other one, so a milder third may go unnamed.
         (third,) = {Label.GP3, Label.GP4, Label.GP5} - {first, second}
         lead = log_p[:, third] - log_p[:, [first, second]].max(1)
-        count = min(np.count_nonzero(lead > 0), int(_MOST_UNNAMED * len(log_p)))
+        count = min(int(np.count_nonzero(lead > 0)), int(_MOST_UNNAMED * len(log_p)))
         unnamed, named = np.split(np.argsort(-lead, kind="stable"), [count])
         labels[unnamed] = Label.TUMOR
     if first != second:
