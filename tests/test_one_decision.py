@@ -136,7 +136,12 @@ def test_the_svm_decides_what_is_doubtful():
 
 
 def test_an_svm_that_believes_in_little_gp4_but_not_in_more_cannot_lower_the_grade():
-    svm = SimpleNamespace(probabilities=lambda features: np.eye(5)[1 + (abs(features[:, 1] - 0.02) < 0.005)])
+    def by_group(features):
+        return np.eye(6)[1 + (abs(features[:, 1] - 0.02) < 0.005)]
+
+    svm = SimpleNamespace(
+        group_probabilities=by_group, probabilities=lambda features: by_group(features)[:, :5], keeps_gg5_apart=False
+    )
     found = [scores(core((GP3, slice(6), slice(20)), (GP4, 0, slice(cells))), [svm]) for cells in range(2, 9)]
     assert found == [{"3+3"}, *[{"3+4"}] * 6]
 
