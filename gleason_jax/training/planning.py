@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from gleason_jax.inference.devices import enable_compilation_cache
+from gleason_jax.models.model import ModelSettings
 from gleason_jax.networks.xception.module import Xception
 from gleason_jax.training.bags.kinds import has_bags
 from gleason_jax.training.bags.rounds import label_bags
@@ -31,9 +32,12 @@ _PATCHES_A_SLIDE = 100
 _TIMED_IMAGES, _TIMED_CELLS = 50, 64
 
 
-def choose_recipe(sources: Sequence[Source], is_fine_tuning: bool, platform: str, devices: int) -> Recipe:
-    """The recipe for these training images on so many devices of a JAX platform."""
-    recipe = FINE_TUNING if is_fine_tuning else FOR_CPU if platform == "cpu" else FOR_GPU
+def choose_recipe(sources: Sequence[Source], start: ModelSettings | None, platform: str, devices: int) -> Recipe:
+    """The recipe for these training images on so many devices of a JAX platform. `start` is a model to fine-tune."""
+    if platform == "cpu":
+        recipe = _fine_tuning_on_cpu(start) if start else FOR_CPU
+    else:
+        recipe = FINE_TUNING if start else FOR_GPU
     slides = sum(1 / _PATCHES_A_SLIDE if source.is_patch else 1 for source in sources)
     growth = float(np.clip(math.sqrt(slides / _PRESET_SLIDES), 1, _MOST_GROWTH))
 
@@ -45,6 +49,12 @@ def choose_recipe(sources: Sequence[Source], is_fine_tuning: bool, platform: str
         stages = {"stage": teacher.stage, "head": teacher.head}
         recipe = recipe.changed({"teacher": {name: fitted(one.steps, one.batch) for name, one in stages.items()}})
     return recipe
+
+
+def _fine_tuning_on_cpu(start: ModelSettings) -> Recipe:
+    """A step's memory grows with its pixels and the network's width. The starter's 8 small sheets fit a laptop."""
+    batch = int(np.clip(start.mpp**2 / start.architecture.width, 2, 8))
+    return FINE_TUNING.with_stages(batch=batch, sampling={"sheet_cells": 4})
 
 
 def describe_recipe(recipe: Recipe) -> str:

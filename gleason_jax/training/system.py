@@ -76,8 +76,10 @@ def settled_recipe(
 ) -> Recipe:
     """The recipe with nothing left open. Without one, that of the run that has begun, or one that suits the device."""
     begun, training = workspace.begun_recipe("run"), [source for source in sources if source.split == TRAIN]
-    recipe = recipe or begun or planning.choose_recipe(training, bool(start), jax.default_backend(), jax.device_count())
-    recipe = adjust(recipe)
+    chosen = planning.choose_recipe(
+        training, start.settings if start else None, jax.default_backend(), jax.device_count()
+    )
+    recipe = adjust(recipe or begun or chosen)
     return with_teacher_settled(inherit(recipe, start).changed({"pretraining": None}) if start else recipe, begun)
 
 

@@ -208,13 +208,17 @@ def test_a_teachers_table_keeps_that_kind_of_teachers_other_defaults():
 def test_the_chosen_recipe_suits_the_device_and_grows_with_the_data():
     slides, patches = [Source(Path("a"))] * 1200, [Source(Path("a"), label="GP3")] * 1200
     cpu, gpu, longer = (
-        planning.choose_recipe(sources, False, platform, devices)
+        planning.choose_recipe(sources, None, platform, devices)
         for sources, platform, devices in ((patches, "cpu", 1), (patches, "gpu", 1), (slides, "gpu", 5))
     )
     assert gpu == FOR_GPU and cpu.stage_of(0).batch < gpu.stage_of(0).batch
     assert longer.stage_of(0).steps == 2 * gpu.stage_of(0).steps
     assert {stage.batch % 5 for stage in (longer.stage_of(0), longer.teacher.stage, longer.teacher.head)} == {0}
-    assert planning.choose_recipe(slides, True, "cpu", 1).teacher is None
+    starter = load_model().settings
+    starts = (starter, "gpu"), (starter, "cpu"), (starter.model_copy(update={"mpp": 1}), "cpu")
+    tuned = [planning.choose_recipe(slides, start, platform, 1) for start, platform in starts]
+    assert [one.stage_of(0).batch * one.stage_of(0).sampling.sheet_cells**2 for one in tuned] == [576, 128, 32]
+    assert not any(one.teacher for one in tuned)
 
 
 def test_the_estimate_counts_every_folds_steps_and_the_cells_still_to_encode(table, recipe, tmp_path, monkeypatch):
