@@ -17,7 +17,7 @@ from gleason_jax.training.data.source import Source
 from gleason_jax.training.loop import seconds_a_step
 from gleason_jax.training.precision import compute_type
 from gleason_jax.training.presets import FINE_TUNING, FOR_CPU, FOR_GPU
-from gleason_jax.training.recipe import Recipe, Teacher
+from gleason_jax.training.recipe import Head, Recipe, Stage, Teacher
 from gleason_jax.training.stages import stage_task
 from gleason_jax.training.teachers import fine_tuned
 from gleason_jax.training.teachers.encoders import public_name
@@ -41,13 +41,12 @@ def choose_recipe(sources: Sequence[Source], start: ModelSettings | None, platfo
     slides = sum(1 / _PATCHES_A_SLIDE if source.is_patch else 1 for source in sources)
     growth = float(np.clip(math.sqrt(slides / _PRESET_SLIDES), 1, _MOST_GROWTH))
 
-    def fitted(steps: int, batch: int) -> dict[str, int]:
-        return {"steps": math.ceil(steps * growth / 50) * 50, "batch": -(-batch // devices) * devices}
+    def fitted(stage: Stage | Head) -> dict[str, int]:
+        return {"steps": math.ceil(stage.steps * growth / 50) * 50, "batch": -(-stage.batch // devices) * devices}
 
-    recipe = recipe.changed({"refinement": fitted(recipe.stage_of(0).steps, recipe.stage_of(0).batch)})
+    recipe = recipe.changed({"refinement": fitted(recipe.stage_of(0))})
     if isinstance(teacher := recipe.teacher, Teacher):
-        stages = {"stage": teacher.stage, "head": teacher.head}
-        recipe = recipe.changed({"teacher": {name: fitted(one.steps, one.batch) for name, one in stages.items()}})
+        recipe = recipe.changed({"teacher": {"stage": fitted(teacher.stage), "head": fitted(teacher.head)}})
     return recipe
 
 

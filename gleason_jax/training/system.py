@@ -111,7 +111,7 @@ def train_on_images(
     if workspace.has_model:
         return load_model(workspace.out)
     settings = new_settings(workspace, recipe, [*training, *pretraining], start)
-    folds = []
+    folds: list[tuple[Model, Sequence[StoredImage]]] = []
     for fold in range(recipe.folds):
         members = train_fold(fold, list(compress(training, fold_of != fold)), pretraining, workspace, recipe, start)
         folds.append((Model(settings, members), list(compress(training, fold_of == fold))))

@@ -42,7 +42,7 @@ def map_views(function: OfViews, image: StoredImage, view_px: int, out: np.ndarr
     served = np.split(by_view, np.searchsorted(of_cell[by_view], starts[1:]))
     for start, cells in zip(starts, served, strict=False):
         some = corners[start : start + at_once].tolist()
-        views = np.stack([image.crop(pixels, *corner, side, side, GLASS) for corner in some])
+        views = np.stack([image.crop(pixels, top, left, side, side, GLASS) for top, left in some])
         # Padded to a power of two, so that few shapes are compiled.
         rows = np.asarray(function(views.take(range(1 << (len(views) - 1).bit_length()), 0, mode="wrap")))
         out[cells] = rows[of_cell[cells] - start]
