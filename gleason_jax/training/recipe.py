@@ -166,7 +166,8 @@ class Head(Settings):
     steps: PositiveInt = 1000
     # Cells a step, over all devices.
     batch: PositiveInt = 256
-    optimizer: AdamW = AdamW(rate=1e-3, weight_decay=1.0)
+    # So strong a decay keeps the head from leaning on what only one hospital shows.
+    optimizer: AdamW = AdamW(rate=1e-3, weight_decay=20)
     # Its share of the students' target for a cell that has a label too. It must not outvote the label.
     share: float = Field(default=0.3, ge=0, lt=0.5)
 
