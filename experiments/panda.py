@@ -4,7 +4,7 @@
     unzip prostate-cancer-grade-assessment.zip -d panda
     python -m experiments.panda panda --out runs/panda
 
-Kaggle asks you to accept the competition's rules first. Plan for a GPU; docs/training.md leads to a slide's cost
+Kaggle asks you to accept the competition's rules first. Plan for a GPU; docs/training.md gives a slide's cost
 in disk and time. This has run only on generated slides in PANDA's layout, so there is no
 measured duration or result. Weights trained on PANDA are CC BY-NC-SA 4.0.
 """
