@@ -217,7 +217,7 @@ def test_the_chosen_recipe_suits_the_device_and_grows_with_the_data():
     starter = load_model().settings
     starts = (starter, "gpu"), (starter, "cpu"), (starter.model_copy(update={"mpp": 1}), "cpu")
     tuned = [planning.choose_recipe(slides, start, platform, 1) for start, platform in starts]
-    assert [one.stage_of(0).batch * one.stage_of(0).sampling.sheet_cells**2 for one in tuned] == [576, 128, 32]
+    assert [one.stage_of(0).batch * one.stage_of(0).sampling.sheet_cells ** 2 for one in tuned] == [576, 128, 32]
     assert not any(one.teacher for one in tuned)
 
 
