@@ -53,7 +53,7 @@ def write_lab(folder, count, first_seed=0, test_from=None):
 
 def unmeasured(model, *_):
     """Stands in for `finish_model` where the networks are not trained, with a figure that lets the run pass."""
-    return model.with_provenance({"held_out_cells": {"tumor_auc": 1}})
+    return model.with_provenance({"held_out_cells": {"cells": 1, "tumor_auc": 1}})
 
 
 def stored(paths, cache, **options):
