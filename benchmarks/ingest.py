@@ -10,6 +10,7 @@ Each prints JSON. `many` takes about five minutes on two cores; with `--outlines
 
 import contextlib
 import json
+import os
 import re
 import sys
 import tempfile
@@ -81,9 +82,14 @@ def _write_slides(folder: Path, count: int, outlines: bool) -> list[str]:
 def _train_some_steps(table: Path, recipe: Path, out: Path, steps: int) -> dict[str, float]:
     """Runs `train` until its first stage has logged `steps`, and watches its memory and that of its readers."""
     command = [sys.executable, "-m", "gleason_jax", "train", str(table), "--recipe", str(recipe), "--out", str(out)]
+    # Compiling takes hundreds of megabytes, so no run may find its step compiled.
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     logged: list[dict] = []
     peak = peak_before_training = peak_of_a_reader = 0
-    with tempfile.TemporaryFile("w+") as output, psutil.Popen(command, stdout=output, stderr=output) as process:
+    with (
+        tempfile.TemporaryFile("w+") as output,
+        psutil.Popen(command, stdout=output, stderr=output, env=environment) as process,
+    ):
         while not logged or logged[-1]["step"] < steps:
             if process.poll() is not None:
                 output.seek(0)
@@ -118,11 +124,10 @@ def many(count: int = 10_000, steps: int = 100, outlines: bool = False) -> None:
         scratch, runs = Path(name), {}
         rows = _write_slides(scratch, count, outlines)
         (recipe := scratch / "recipe.json").write_text(json.dumps(_RECIPE))
-        # The first run fills the compilation cache, since compiling takes memory too.
-        for label, size in (("warm-up", 40), ("few", count // 10), ("many", count)):
+        for label, size in (("few", count // 10), ("many", count)):
             (table := scratch / f"{label}.csv").write_text("\n".join(["slide,annotation,grade", *rows[:size]]))
             runs[label] = {"slides": size, **_train_some_steps(table, recipe, scratch / label, steps)}
-    show({"few": runs["few"], "many": runs["many"]})
+        show(runs)
 
 
 def _bytes_in(folder: Path) -> int:
