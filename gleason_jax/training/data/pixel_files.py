@@ -71,9 +71,9 @@ class PixelFile:
         end = np.fromfile(self.path, _OFFSET, self.cells + 1)[self.cells :]
         return end.tolist() == [Path(self.path).stat().st_size]
 
-    def _encode(self, cell: np.ndarray) -> bytes | bytearray:
+    def _encode(self, cell: np.ndarray) -> bytes:
         if self.is_lossless:
-            return imagecodecs.zstd_encode(_differences(cell), 1)
+            return bytes(imagecodecs.zstd_encode(_differences(cell), 1))
         return simplejpeg.encode_jpeg(np.ascontiguousarray(cell), _JPEG_QUALITY, colorsubsampling="444")
 
     def _decode(self, data: bytes, cell: np.ndarray) -> None:
