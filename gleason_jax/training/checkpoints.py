@@ -30,7 +30,10 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         options = ocp.CheckpointManagerOptions(max_to_keep=2, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(self.folder, options=options)
+        # Unless it is told the handler, Orbax warns on every resumption that the checkpoint "could not be restored".
+        self._manager = ocp.CheckpointManager(
+            self.folder, options=options, item_handlers=ocp.StandardCheckpointHandler()
+        )
 
     def last_step(self) -> int:
         """The step of the newest whole checkpoint, or 0."""

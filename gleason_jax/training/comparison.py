@@ -74,11 +74,11 @@ def compare_trained(
     unseen = set(_unseen(images, before))
     if test := _test_images(images, model):
         chosen = [image for image in test if _is_graded(image.source)] or test
-        new = _run(model, chosen, workspace, options)
+        new = _run(model, chosen, model, workspace, options)
     else:
         new = _recorded(images, workspace)
         chosen = [image for image in new if _is_graded(image.source)] or list(filter(_has_labelled_cells, new))
-    old = _run(before, [image for image in chosen if image in unseen], workspace, options)
+    old = _run(before, [image for image in chosen if image in unseen], model, workspace, options)
     # What a model's parent has seen has shaped that model too.
     is_paired = bool(old.keys() & new.keys()) or model.settings.provenance.get("parent") == before.label
     models = [old, new] if is_paired else [new]
@@ -148,12 +148,13 @@ def _recorded(images: Sequence[StoredImage], workspace: Workspace) -> dict[Store
 
 
 def _run(
-    model: Model, images: Sequence[StoredImage], workspace: Workspace, options: DataOptions
+    model: Model, images: Sequence[StoredImage], stored_for: Model, workspace: Workspace, options: DataOptions
 ) -> dict[StoredImage, _Calls]:
     """The model's calls, for those of the images that it can grade."""
     if not images:
         return {}
-    call = _grade_slides if _is_graded(images[0].source) else _classify_cells
+    own, stored = ((one.settings.mpp, one.settings.stain_target) for one in (model, stored_for))
+    call = _grade_slides if own != stored and _is_graded(images[0].source) else _classify_cells
     found = {}
     for done, (image, calls) in enumerate(zip(images, call(model, images, workspace, options), strict=True), start=1):
         workspace.on_progress(f"Scoring {model.label}", done, len(images))
@@ -165,7 +166,7 @@ def _run(
 def _grade_slides(
     model: Model, images: Sequence[StoredImage], _workspace: Workspace, options: DataOptions
 ) -> Iterator[_Calls | None]:
-    """From the slides' files, so that the grades are those that `grade` gives."""
+    """Grades the slides from their files, for a model that needs other pixels than those that are stored."""
     requests = [SlideRequest(i.source.image, options.mpp, i.source.mpp, i.source.stain) for i in images]
     for mapped in map_slides(scoring_engine(model, model.settings.context), requests):
         grading = mapped.heatmap and grade_heatmap(mapped.heatmap, model.settings.thresholds, model.svm)

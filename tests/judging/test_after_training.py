@@ -62,6 +62,20 @@ def test_the_test_split_is_scored_without_the_cases_that_either_model_has_seen(r
     assert "too few cases to tell whether the new model is better than old" in output and "old has seen: 2" in output
 
 
+def test_slides_are_read_again_only_for_a_model_that_needs_other_pixels(run, monkeypatch):
+    table, workspace, _ = run("grade", test_from=8)
+    read_for, real = [], comparison.map_slides
+    monkeypatch.setattr(
+        comparison,
+        "map_slides",
+        lambda engine, slides: read_for.append(engine.model.settings.name) or real(engine, slides),
+    )
+    for before in (model("old", 0), model("normalizing", 0).with_settings(stain_target=(0.3, 0.6, 0.4))):
+        found = comparison.compare_trained(model("new", 1), before, [table], workspace)
+        assert found["measures"]["missed_cancers"]["counts"] == [2, 0]
+    assert read_for == ["normalizing"]
+
+
 def test_a_model_is_scored_alone_on_cases_that_the_starter_has_seen(run, capsys):
     table, workspace, images = run("grade", test_from=8)
     found = comparison.compare_trained(model("new", 1), model("old", 0, *images), [table], workspace)

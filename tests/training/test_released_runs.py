@@ -1,4 +1,4 @@
-"""Runs that release 0.2.0 left unfinished go on from their checkpoints, and need their slides only to store them."""
+"""Runs that release 0.2.0 left unfinished go on from their checkpoints, and decode each slide once."""
 
 import hashlib
 import json
@@ -10,11 +10,14 @@ import pytest
 import safetensors.numpy
 
 from gleason_jax.models.folder import load_model
+from gleason_jax.pipeline.heatmaps import MappedSlide
 from gleason_jax.search import speed
 from gleason_jax.slides import formats
+from gleason_jax.slides.readers import Readers
+from gleason_jax.training import comparison
 from gleason_jax.training.checkpoints import Checkpoints, named_arrays
+from gleason_jax.training.data.ingest import hash_files
 from gleason_jax.training.metrics_log import read_metrics
-from gleason_jax.training.workspace import Workspace
 from tests.command import run
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -40,26 +43,23 @@ def restored(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def slides_only_for_ingest(tmp_path, monkeypatch):
-    """The slides are gone once they are stored, and the run's own process can open none."""
-    shutil.copytree(SLIDES.parent, tmp_path / "slides")
-    real = Workspace.load_images
-
-    def load_images(*arguments, **options):
-        images = real(*arguments, **options)
-        shutil.rmtree(tmp_path / "slides")
-        return images
-
-    monkeypatch.setattr(Workspace, "load_images", load_images)
+def each_slide_is_decoded_once(monkeypatch):
+    """By a reader process, at ingest. Otherwise readers only hash files, and the run's own process opens none."""
+    jobs, real = [], Readers.call
+    monkeypatch.setattr(Readers, "call", lambda self, job, *rest: jobs.append(job) or real(self, job, *rest))
     monkeypatch.setattr(formats, "open_file", lambda path, *_: pytest.fail(f"{path} was opened outside a reader"))
+    # This run normalizes stains and the starter does not, so the starter would need pixels of its own.
+    monkeypatch.setattr(comparison, "map_slides", lambda _engine, slides: (MappedSlide(s, "failed") for s in slides))
+    yield
+    assert sorted(job.source.image.stem for job in jobs if job is not hash_files) == ["0", "1", "2", "3"]
 
 
 def resume(command, kind, stage, out, *more):
     """Gives the steps that were logged anew."""
     shutil.copytree(RELEASED / kind / "run", out)
     before = read_metrics(log := out / "training" / stage / "metrics.jsonl")
-    result = run(command, out.with_name("slides") / SLIDES.name, "--out", out, "--workers", 0, *more)
-    assert result.exit_code == 0, result.output
+    result = run(command, SLIDES, "--out", out, "--workers", 0, *more)
+    assert result.exit_code == 0 and "could not be restored" not in result.output, result.output
     after = read_metrics(log)
     assert after[: len(before)] == before
     return [entry["step"] for entry in after[len(before) :]]
