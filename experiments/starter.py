@@ -1,8 +1,9 @@
-"""Everything in the starter model but its network, and the figures of its card.
+"""The starter model, and the figures of its card.
 
-    python -m experiments.starter DATA --out runs/starter
+    python -m experiments.starter DATA --out runs/starter [--recipe starter]
 
-It takes a few minutes on two cores, and leaves the model in `model/` and the figures in `figures.json`.
+It leaves the model in `model/` and the figures in `figures.json`. Without `--recipe` it keeps the network and fits the
+rest, in a few minutes on two cores. With it, it first trains a new network, which needs a GPU.
 docs/starter-model.md describes the data sets in DATA, and has the results.
 """
 
@@ -36,12 +37,18 @@ from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.training.data.cases import case_numbers
 from gleason_jax.training.data.cell_store import CellStore, StoredImage
 from gleason_jax.training.data.discovery import find_sources
-from gleason_jax.training.data.source import TRAIN, DataOptions
+from gleason_jax.training.data.source import TRAIN, DataOptions, Source
 from gleason_jax.training.familiar_tissue import with_familiarity
 from gleason_jax.training.finishing import DEFAULT_COMPOSITES, with_second_stage, with_stain_range
 from gleason_jax.training.held_out import HeldOut, compare_contexts, hold_out, sample_windows
+from gleason_jax.training.presets import load_recipe
+from gleason_jax.training.recipe import Recipe
+from gleason_jax.training.system import new_settings, train_fold
+from gleason_jax.training.workspace import Workspace
 
 _TRAINING_PATCHES = ("zurich_patches", "tolkach_patches", "tolkach_tiles", "colon_tiles")
+# All of them, in the order of the recipe's weights.
+_RECIPE_PATCHES = ("tolkach_regions", "tolkach_tiles", "zurich_patches", "tolkach_patches", "colon_tiles")
 _BIOPSY = "biopsy/006f6aa35a78965c92fffd1fbd53a058.tiff"
 _NOTICE = "This is the starter model: trained on few cases, weak on high grades, and not validated for Grade Groups."
 _LICENCE = "CC BY-NC-SA 4.0"
@@ -55,10 +62,13 @@ def main(
     data: Annotated[Path, typer.Argument(help="The folder of the data sets.")],
     out: Annotated[Path, typer.Option()],
     networks: Annotated[Path, typer.Option(help="The model folder that holds the network.")] = STARTER,
+    recipe: Annotated[
+        str | None, typer.Option(help="Train a new network instead: `starter`, or a file of changes to that recipe.")
+    ] = None,
 ) -> None:
     """Fit the starter's limits and second stage, and measure it."""
     with console.reporting_errors():
-        model = load_model(networks)
+        model = _new_network(data, load_recipe(recipe), out) if recipe else load_model(networks)
         store = CellStore(out / "cells", model.settings.mpp, model.settings.stain_target, DataOptions())
         training, unseen = _training_images(store, data), _load(store, data / "panda_unseen/slides.csv", "radboud")
         # It raises if a case is in both.
@@ -81,16 +91,28 @@ def main(
     print(json.dumps(figures, indent=2))
 
 
+def _new_network(data: Path, recipe: Recipe, out: Path) -> Model:
+    """Teachers and their student, on all of the training data. An interrupted run resumes."""
+    with console.task_progress() as on_progress:
+        workspace = Workspace(out / "network", out / "cells", on_progress=on_progress)
+        workspace.claim("run", {"recipe": recipe})
+        images = workspace.load_images(_training_sources(data, _RECIPE_PATCHES), recipe, DataOptions())
+        return Model(new_settings(workspace, recipe, images, None), train_fold(0, images, (), workspace, recipe))
+
+
 def _load(store: CellStore, table: Path, mask_scheme: str | None = None) -> list[StoredImage]:
     return list(store.load_all(find_sources([table], DataOptions(mask_scheme=mask_scheme))))
 
 
+def _training_sources(data: Path, patches: Sequence[str]) -> list[Source]:
+    tables = [data / "panda_mosaics/slides.csv", *(data / name / "patches.csv" for name in patches)]
+    return [replace(source, split=TRAIN) for source in find_sources(tables, DataOptions(mask_scheme="radboud"))]
+
+
 def _training_images(store: CellStore, data: Path) -> list[StoredImage]:
-    tables = [data / "panda_mosaics/slides.csv", *(data / name / "patches.csv" for name in _TRAINING_PATCHES)]
-    sources = find_sources(tables, DataOptions(mask_scheme="radboud"))
-    # Too large for patches, so they are read as slides.
+    # Read as slides, so that their stains count.
     regions = [replace(one, label=None) for one in find_sources([data / "tolkach_regions/patches.csv"], store.options)]
-    return list(store.load_all([replace(source, split=TRAIN) for source in (*sources, *regions)]))
+    return list(store.load_all([*_training_sources(data, _TRAINING_PATCHES), *regions]))
 
 
 def _with_limits(model: Model, training: Sequence[StoredImage]) -> Model:
