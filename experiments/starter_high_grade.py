@@ -9,7 +9,7 @@ The early layers and all batch norm statistics stay as they are, so their output
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +44,9 @@ _LEAST_TISSUE = 0.2
 _STAINED_BELOW = 225
 _NO_PATTERN_WEIGHT = 0.3
 
+# NumPy's while it is stored, and JAX's in a compiled step.
+Array = Any
+
 
 @dataclass(frozen=True)
 class Tuning:
@@ -66,14 +69,14 @@ class Tuning:
 class Examples(NamedTuple):
     """Sheets after the frozen layers. From `parent` on, there is a value for each square of a cell's size."""
 
-    activations: np.ndarray
-    visible: np.ndarray
+    activations: Array
+    visible: Array
     # The parent's probabilities on the sheet without glass or changes of color.
-    parent: np.ndarray
-    labels: np.ndarray
-    sources: np.ndarray
+    parent: Array
+    labels: Array
+    sources: Array
     # False if it spans two views or would not be graded.
-    counts: np.ndarray
+    counts: Array
 
     def take(self, numbers: np.ndarray) -> "Examples":
         """Those sheets alone."""
@@ -99,8 +102,8 @@ def _coarse(values: jax.Array, factor: int) -> jax.Array:
 
 
 @nnx.jit
-def _examples(parent: Xception, key: jax.Array, drafts: Draft, compressed: jax.Array) -> Examples:
-    # `augment` turns the sheets too, so the drafts go through it in the place of the labels.
+def _examples(parent: Xception, key: jax.Array, drafts: Any, compressed: Array) -> Examples:
+    # `augment` turns the sheets too, so the stacked `Draft`s go through it in the place of the labels.
     sheets = augment(key, Sheet(compressed, drafts, drafts.views, drafts.views, drafts.views), Augmentation())
     drafts = sheets.labels
     is_stained = drafts.pixels.min(-1) < _STAINED_BELOW
@@ -167,12 +170,12 @@ def tuned(parent: Xception, examples: Examples, tuning: Tuning) -> Xception:
     """A copy of the parent, with its later layers trained on the examples."""
     modules = parent.architecture.modules[FROZEN_MODULES:]
     names = {layer.name for module in modules for layer in module.all_layers}
-    graph, trained, fixed = nnx.split(parent, nnx.All(nnx.Param, lambda path, _: path[1] in names), ...)
+    graph, trained, *fixed = nnx.split(parent, nnx.All(nnx.Param, lambda path, _: path[1] in names), ...)
     optimizer = optax.adam(optax.warmup_cosine_decay_schedule(0, tuning.rate, tuning.steps // 20, tuning.steps))
 
     @jax.jit
     def step(trained: nnx.State, moments: optax.OptState, batch: Examples) -> tuple[nnx.State, optax.OptState]:
-        slopes = jax.grad(lambda own: _loss(cell_logits(nnx.merge(graph, own, fixed), batch), batch, tuning))(trained)
+        slopes = jax.grad(lambda own: _loss(cell_logits(nnx.merge(graph, own, *fixed), batch), batch, tuning))(trained)
         changes, moments = optimizer.update(slopes, moments)
         return optax.apply_updates(trained, changes), moments
 
@@ -180,7 +183,7 @@ def tuned(parent: Xception, examples: Examples, tuning: Tuning) -> Xception:
     moments = optimizer.init(trained)
     for numbers in track(order, "Steps"):
         trained, moments = step(trained, moments, examples.take(numbers))
-    return nnx.merge(graph, trained, fixed)
+    return nnx.merge(graph, trained, *fixed)
 
 
 def blended(model: Model, weights: Weights, tuning: Tuning) -> Model:
