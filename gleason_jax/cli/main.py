@@ -7,6 +7,7 @@ import typer
 
 from gleason_jax.cli import assist, diagnose, grade, judge, search, train
 from gleason_jax.common.installation import VERSION
+from gleason_jax.common.memory import collect_garbage_less
 from gleason_jax.common.vocabulary import NOT_A_DEVICE
 
 app = typer.Typer(
@@ -36,4 +37,4 @@ def _show_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
-    pass
+    collect_garbage_less()

@@ -1,9 +1,13 @@
-"""The process's allocator."""
+"""The process's allocator and garbage collector."""
 
+import atexit
 import ctypes
+import functools
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
 
 
 def keep_freed_memory() -> None:
@@ -15,3 +19,13 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((_ARENA_MAX, 1), (_MMAP_MAX, 0), (_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+@functools.cache
+def collect_garbage_less() -> None:
+    """Spares a command most searches for garbage while it imports libraries, and the last ones as it exits.
+
+    They take a quarter of the time that grading one small slide does. It holds for the whole process.
+    """
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
