@@ -37,7 +37,7 @@ from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
 from gleason_jax.slides.tissue import find_tissue
-from gleason_kernels.gpu.trials import cached_verdicts, is_hopper
+from gleason_kernels.gpu.trials import cached_verdicts, has_hopper_kernels
 from gleason_kernels.tiles import as_blocks
 
 _OURS, _XLA, _TORCH = "gleason-jax", "XLA alone", "torch.compile"
@@ -111,7 +111,7 @@ def _by_module(model: Model) -> dict[str, dict[str, float]]:
     by_module: dict[str, dict[str, float]] = {}
     for module, trials in zip(
         architecture.modules,
-        module_trials(architecture, model.settings.cell_px, "bfloat16", is_hopper(device)),
+        module_trials(architecture, model.settings.cell_px, "bfloat16", has_hopper_kernels(device)),
         strict=True,
     ):
         for trial, verdict in cached_verdicts(trials[:1], device).items():

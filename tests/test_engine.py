@@ -20,7 +20,7 @@ from gleason_jax.inference.plan import plan_chunks
 from gleason_jax.networks.xception.architecture import SKIP, Architecture
 from gleason_jax.networks.xception.forward import forward
 from gleason_jax.networks.xception.module import WholeImageOperations, Xception
-from gleason_kernels.gpu.trials import is_hopper
+from gleason_kernels.gpu.trials import has_hopper_kernels
 from tests import drawing, gpu_stand_ins
 
 GROUPED = Limits(10**9, 1024, 256, buckets_per_doubling=1, smallest_bucket=128, windows_at_once=4)
@@ -138,7 +138,7 @@ def test_the_gpus_backend_equals_flax_on_the_whole_masked_slide(on_card, monkeyp
     """Off the card, plain operations in float32 stand in for the kernels."""
     if not on_card:
         gpu_stand_ins.install(monkeypatch)
-    elif not is_hopper(jax.devices()[0]):
+    elif not has_hopper_kernels(jax.devices()[0]):
         pytest.skip("the kernels need a Hopper GPU")
     model, (precision, tolerance) = model_for("every method"), (("float32", 1e-4), ("bfloat16", 0.02))[on_card]
     architecture, image = model.settings.architecture, image_for(model, (5, 6))

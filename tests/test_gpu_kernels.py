@@ -22,7 +22,7 @@ from gleason_jax.networks.xception.weights import weight_shapes
 from gleason_kernels.gpu import padded_depthwise, trials
 from gleason_kernels.gpu.depthwise import bordered_depthwise
 from gleason_kernels.gpu.padded_trial import PaddedTrial
-from gleason_kernels.gpu.trials import Verdict, cached_verdicts, is_hopper
+from gleason_kernels.gpu.trials import Verdict, cached_verdicts, has_hopper_kernels
 from gleason_kernels.tiles import as_blocks, as_tiles, tile_neighbors
 from tests.gpu_stand_ins import bordered_depthwise as plain
 
@@ -30,7 +30,8 @@ from tests.gpu_stand_ins import bordered_depthwise as plain
 TABLE = jnp.asarray(neighbor_table(np.array([(0, 0), (0, 1), (1, 2), (2, 0)]), 2))
 HAS_GPU = jax.default_backend() == "gpu"
 ALL_SIZES = Architecture((3, 5, 7, 3, *[SKIP] * 7, 5, 3), 0.5)
-on_hopper = pytest.mark.skipif(not is_hopper(jax.devices()[0]), reason="these kernels need a Hopper GPU")
+with_new_jax = pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="the Hopper kernels need JAX 0.11")
+on_hopper = pytest.mark.skipif(not has_hopper_kernels(jax.devices()[0]), reason="these kernels need a Hopper GPU")
 
 
 @pytest.mark.skipif(not (HAS_GPU or hasattr(mosaic_gpu, "InterpretGPUParams")), reason="this JAX has no interpreter")
@@ -55,6 +56,7 @@ def test_tiles_with_their_table_see_what_their_blocks_see(across):
     np.testing.assert_allclose(as_blocks(by_tiles, across), plain(blocks, TABLE, taps, False), atol=1e-5)
 
 
+@with_new_jax
 def test_a_network_of_every_kernel_size_lowers_for_cuda():
     methods = tuple(own[0].method for own in module_trials(ALL_SIZES, 128, "bfloat16", on_hopper=True))
     assert methods == ("fused",) * 6 + ("depthwise",)
@@ -97,6 +99,7 @@ def test_a_trial_tells_a_right_kernel_from_one_that_forgets_a_neighbor(monkeypat
     assert not gpu_trial.ModuleTrial("depthwise", module, 2, "bfloat16", blocks=20).judge().matches
 
 
+@with_new_jax
 def test_a_module_takes_the_first_method_that_matches_and_is_faster(monkeypatch):
     def verdict(trial):
         if trial.method == "depthwise":

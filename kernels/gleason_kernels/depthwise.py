@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from gleason_kernels.cpu.verdict import verdict_on
-from gleason_kernels.gpu.trials import is_hopper
+from gleason_kernels.gpu.trials import has_hopper_kernels
 from gleason_kernels.machine import kernels_are_off
 
 
@@ -74,7 +74,7 @@ def _has_cpu_kernel(x: jax.Array) -> bool:
 def _has_gpu_kernel(x: jax.Array, size: int) -> bool:
     # XLA cannot split a kernel's work between devices.
     fits = jax.device_count() == 1 and x.dtype == jnp.bfloat16 and x.shape[-1] % 8 == 0
-    if not (fits and is_hopper(jax.devices()[0])) or kernels_are_off():
+    if not (fits and has_hopper_kernels(jax.devices()[0])) or kernels_are_off():
         return False
     from gleason_kernels.gpu.padded_trial import wins_at
 

@@ -1,3 +1,4 @@
+import io
 import json
 import shutil
 from dataclasses import replace
@@ -130,13 +131,21 @@ def test_from_the_cohort_to_a_slide_in_a_browser(results, page):
     )
 
     viewer = page.locator("#viewer")
-    tinted = viewer.screenshot()
+
+    def shown():
+        return np.asarray(Image.open(io.BytesIO(viewer.screenshot())).convert("RGB"), float)
+
+    def changed_share(before, after):
+        """A repaint can smooth a few edge pixels differently."""
+        return float(np.mean(np.abs(after - before).max(-1) > 8))
+
+    tinted = shown()
     page.fill("#opacity", "0")
-    bare = viewer.screenshot()
+    bare = shown()
     page.fill("#opacity", "45")
     for pattern in ("GP3", "GP4", "GP5"):
         page.uncheck(f"[data-layer={pattern}]")
-    assert tinted != bare == viewer.screenshot()
+    assert changed_share(bare, shown()) < changed_share(bare, tinted) / 20
 
     x, y = page.evaluate(
         "() => { const p = new DOMPoint(3.5, 2.5).matrixTransform(viewer.getScreenCTM()); return [p.x, p.y] }"

@@ -84,7 +84,7 @@ def test_slides_of_another_stain_are_not_trained_on(learn, tmp_path, caplog):
 
 
 def test_a_model_at_chance_level_is_saved_only_on_request(learn, tmp_path, monkeypatch):
-    figures = {"held_out_cells": {"tumor_auc": 0.52}}
+    figures = {"held_out_cells": {"tumor_auc": 0.52, "cells": 100}}
     monkeypatch.setattr(system, "finish_model", lambda model, *_: model.with_provenance(figures))
     status, output = learn("train", outlined(*range(10)))
     assert status == 1 and "is 0.52" in output and not (tmp_path / "out" / "model.json").exists()

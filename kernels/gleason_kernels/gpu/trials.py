@@ -58,8 +58,9 @@ class Trial(Protocol):
 AnyTrial = TypeVar("AnyTrial", bound=Trial)
 
 
-def is_hopper(device: jax.Device) -> bool:
-    return str(getattr(device, "compute_capability", "")).startswith("9.")
+def has_hopper_kernels(device: jax.Device) -> bool:
+    """Whether the device is a Hopper GPU, and JAX is new enough for the kernels that are written for those."""
+    return jax.__version_info__ >= (0, 11) and str(getattr(device, "compute_capability", "")).startswith("9.")
 
 
 def compare(by_xla: Callable[[], Any], by_kernel: Callable[[], Any], dtype: str, kept: Any = ...) -> Verdict:

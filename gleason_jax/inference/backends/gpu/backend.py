@@ -12,7 +12,7 @@ from gleason_jax.inference.backends.stages import ENTRY_STAGES, TEXTURE_STAGE
 from gleason_jax.inference.backends.xla import FoldedWeights, XlaBackend
 from gleason_jax.networks.weights import Weights
 from gleason_jax.networks.xception.architecture import Architecture, Module
-from gleason_kernels.gpu.trials import cached_verdicts, is_hopper
+from gleason_kernels.gpu.trials import cached_verdicts, has_hopper_kernels
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class GpuBackend:
 
 def with_kernels(plain: XlaBackend, block_px: int, device: jax.Device) -> Backend:
     """The backend that runs each module by the first of its methods that wins its trial on `device`."""
-    waiting = dict(enumerate(module_trials(plain.architecture, block_px, plain.dtype, is_hopper(device))))
+    waiting = dict(enumerate(module_trials(plain.architecture, block_px, plain.dtype, has_hopper_kernels(device))))
     methods: list[Method] = ["xla"] * len(waiting)
     while current := {number: trials.pop(0) for number, trials in waiting.items() if trials}:
         verdicts = cached_verdicts(list(current.values()), device)
