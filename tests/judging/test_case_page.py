@@ -67,7 +67,8 @@ def test_a_non_tumor_case_shows_no_score_and_points_to_its_suspicious_cells(repo
     assert page.locator("#summary dt").all_inner_texts() == ["Result", "Positive cores"]
     assert "13.svs" in page.inner_text("#suspicious")
     assert page.locator(".suspicious").evaluate("path => [path.getBBox().x, path.getBBox().y]") == [30, 2]
-    page.get_by_role("link", name="13.svs").click()
+    with page.expect_navigation():
+        page.get_by_role("link", name="13.svs").click()
     assert page.locator("#score, #tumor").count() == 0 and page.locator(".suspicious").count() == 1
 
 

@@ -121,7 +121,8 @@ def test_from_the_cohort_to_a_slide_in_a_browser(results, page):
     assert names.all_inner_texts() == ["lost.tif"]
     page.click("#tally [value=failed]")
     page.fill("#case", "script")
-    page.get_by_role("link", name=HOSTILE).click()
+    with page.expect_navigation():
+        page.get_by_role("link", name=HOSTILE).click()
     assert page.inner_text("h1") == HOSTILE and page.inner_text(".headline") == rows(results)[0]["grade"]
     assert page.locator("#pieces tr").count() == 3 and "mm² of tissue" in page.inner_text("#flags")
     assert (
@@ -159,9 +160,11 @@ def test_from_the_cohort_to_a_slide_in_a_browser(results, page):
     page.click("#fit")
     assert viewer.get_attribute("viewBox") == whole
 
-    page.get_by_role("link", name=HOSTILE_CASE).click()
+    with page.expect_navigation():
+        page.get_by_role("link", name=HOSTILE_CASE).click()
     assert page.inner_text("h1") == f"Case {HOSTILE_CASE}" and HOSTILE in page.inner_text("#cores")
-    page.click("nav a")
+    with page.expect_navigation():
+        page.click("nav a")
     assert names.all_inner_texts() == [HOSTILE] and page.input_value("#case") == HOSTILE_CASE
 
 
