@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from gleason_jax.common.errors import UsageError
+from gleason_jax.common.extras import needing_extra
 
 # A value for each read, and the levels with the baseline first.
 Factor = tuple[np.ndarray, Sequence[str]]
@@ -61,10 +61,8 @@ def _design(factors: Mapping[str, Factor], reads: int) -> np.ndarray:
 
 def _fit(is_correct: np.ndarray, design: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The coefficients, their standard errors, and the negative log-likelihood."""
-    try:
+    with needing_extra("study", "A mixed model"):
         import gpboost
-    except ImportError as error:
-        raise UsageError("The mixed models need GPBoost. Install the 'study' extra: pip install '.[study]'.") from error
     model = gpboost.GPModel(
         group_data=groups, likelihood="bernoulli_logit", matrix_inversion_method="cholesky", num_parallel_threads=1
     )

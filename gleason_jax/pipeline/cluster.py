@@ -13,6 +13,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from gleason_jax.common.errors import RunError, UsageError
+from gleason_jax.common.extras import needing_extra
 from gleason_jax.common.vocabulary import Context, Precision
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.inference.engine import Engine
@@ -22,10 +23,8 @@ from gleason_jax.pipeline.worker import Advance, Worker
 from gleason_jax.results.slide_files import FinishedSlide
 from gleason_jax.slides.requests import SlideRequest
 
-try:
+with needing_extra("ray", "A cluster"):
     import ray
-except ImportError as error:
-    raise UsageError("A cluster needs Ray. Install the 'ray' extra: pip install '.[ray]'.") from error
 
 # A second task is read while the first is computed, and a lost worker loses little.
 _SLIDES_A_TASK, _TASKS_A_WORKER = 8, 2

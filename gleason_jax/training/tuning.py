@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gleason_jax.common.errors import TrainingError, UsageError
+from gleason_jax.common.errors import TrainingError
+from gleason_jax.common.extras import needing_extra
 from gleason_jax.common.files import write_json
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
@@ -39,11 +40,9 @@ def tune(
 
     Returns it with its held-out loss. Pre-training and the teacher are trained once, for all trials.
     """
-    try:
+    with needing_extra("tune", "Tuning"):
         import optuna
         from optuna.storages.journal import JournalFileBackend
-    except ImportError as error:
-        raise UsageError("Tuning needs Optuna. Install the 'tune' extra: pip install '.[tune]'.") from error
     recipe = inherit(recipe, start).changed({"pretraining": None}) if start else recipe
     recipe = with_teacher_settled(recipe, workspace.begun_recipe("tuning"))
     checks.check_tumor_is_outlined(sources := find_sources(data, options))
