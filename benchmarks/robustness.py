@@ -20,7 +20,7 @@ from rich.progress import track
 from rich.table import Table
 
 from benchmarks.slide_copies import standard_changes, write_copy
-from gleason_jax.api import Grader
+from gleason_jax.api.grading import Grader
 from gleason_jax.common.errors import SlideError, UsageError
 from gleason_jax.common.files import write_json
 from gleason_jax.grading.result import SlideResult

@@ -15,7 +15,7 @@ import tifffile
 import typer
 
 from experiments.starter_sheets import Square, panda_squares
-from gleason_jax.api import Grader
+from gleason_jax.api.grading import Grader
 from gleason_jax.common.vocabulary import CELL_UM, CLASSES, NON_TUMOR
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.thresholds import cell_classes

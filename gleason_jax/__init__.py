@@ -13,17 +13,20 @@ _EXPORTS = {
     "Core": "grading.cores",
     "Explainer": "assistant.explaining",
     "Explanation": "assistant.explaining",
-    "Grader": "api",
+    "Grader": "api.grading",
     "Grading": "grading.grade",
     "Piece": "grading.pieces",
     "Run": "results.run",
     "SlideResult": "grading.result",
+    "TrainedModel": "api.training",
     "UsageError": "common.errors",
-    "drop": "api",
-    "grade": "api",
-    "merge": "api",
+    "drop": "api.grading",
+    "evaluate": "api.evaluation",
+    "grade": "api.grading",
+    "merge": "api.grading",
     "predict_case": "assistant.case_call",
-    "regrade": "api",
+    "regrade": "api.grading",
+    "train": "api.training",
 }
 __all__ = [
     "CasePrediction",
@@ -35,16 +38,21 @@ __all__ = [
     "Piece",
     "Run",
     "SlideResult",
+    "TrainedModel",
     "UsageError",
     "drop",
+    "evaluate",
     "grade",
     "merge",
     "predict_case",
     "regrade",
+    "train",
 ]
 
 if TYPE_CHECKING:
-    from gleason_jax.api import Grader, drop, grade, merge, regrade
+    from gleason_jax.api.evaluation import evaluate
+    from gleason_jax.api.grading import Grader, drop, grade, merge, regrade
+    from gleason_jax.api.training import TrainedModel, train
     from gleason_jax.assistant.case_call import CasePrediction, predict_case
     from gleason_jax.assistant.explaining import Explainer, Explanation
     from gleason_jax.common.errors import UsageError

@@ -1,7 +1,6 @@
 """`gleason-jax report`, `evaluate` and `reader-study`."""
 
 from collections.abc import Mapping
-from itertools import cycle
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +9,6 @@ import typer
 from gleason_jax.cli import console
 from gleason_jax.cli.grade import Results
 from gleason_jax.cli.summaries import print_comparison, print_table, say
-from gleason_jax.common.errors import UsageError
 
 _NAMED = 5
 _LISTED = 20
@@ -62,36 +60,24 @@ def evaluate(
     development_reference: Annotated[Path | None, typer.Option(help="Their reads, by reader.")] = None,
 ) -> None:
     """Compare grades with a reference: agreement, kappa, ROC curves and readers. Of two runs, tell which is better."""
-    from gleason_jax.evaluation import gleason
-    from gleason_jax.evaluation.seen import SeenCheck
-    from gleason_jax.evaluation.study import grades_table, load_study
-    from gleason_jax.evaluation.two_runs import compare_runs
-    from gleason_jax.evaluation.writing import write_results
-    from gleason_jax.models.folder import STARTER, load_model
+    import gleason_jax
 
-    runs = [grades, second] if second else [grades]
     with console.reporting_errors():
-        _check_outputs(json_file, page)
-        if bool(development) != bool(development_reference):
-            raise UsageError("--development and --development-reference go together.")
-        if second and (readers or development):
-            raise UsageError("--readers and --development are for one run. Evaluate each run alone for those.")
-        if model and len(model) != len(runs):
-            raise UsageError("Give --model once for each run, in their order. 'starter' names the starter.")
-        if grade_column and len(grade_column) > len(runs):
-            raise UsageError("Give --grade-column once, or once for each run.")
-        models, studies = [load_model(name) for name in model or [STARTER]], []
-        for run, judged, column in zip(runs, cycle(models), cycle(grade_column or [""]), strict=False):
-            was_seen = SeenCheck(grades_table(run), judged, is_named=bool(model))
-            # Of two runs, a case that either model has seen is left out once they are paired.
-            keeps_seen = include_seen or bool(second)
-            studies.append(load_study(run, reference, readers, column, reference_column, was_seen, keeps_seen))
-        if second:
-            result = compare_runs(studies, by or (), include_seen) | {"runs": list(map(str, runs))}
-        else:
-            others = load_study(development, development_reference) if development and development_reference else None
-            result = gleason.evaluate(studies[0], by or (), models[0], others)
-        write_results(result, "two_runs.html" if second else "evaluation.html", json_file, page)
+        result = gleason_jax.evaluate(
+            grades,
+            reference,
+            second=second,
+            json=json_file,
+            report=page,
+            by=by or (),
+            readers=readers,
+            grade_column=grade_column or (),
+            reference_column=reference_column,
+            model=model or (),
+            include_seen=include_seen,
+            development=development,
+            development_reference=development_reference,
+        )
     (_print_two_runs if second else _print_one_run)(result)
     _print_caveats(result)
 
@@ -149,11 +135,11 @@ def reader_study(
 ) -> None:
     """Analyze a study of readers with and without assistance, with mixed models."""
     from gleason_jax.evaluation.reader_study import analyze, load_reads
-    from gleason_jax.evaluation.writing import write_results
+    from gleason_jax.evaluation.writing import check_outputs, write_results
     from gleason_jax.reports.html import format_interval, format_p
 
     with console.reporting_errors():
-        _check_outputs(json_file, page)
+        check_outputs(json_file, page)
         result = analyze(load_reads(reads, positive), without)
         write_results(result, "reader_study.html", json_file, page)
     for fitted in filter(None, map(result.get, ("mixed_model", "mixed_model_subset"))):
@@ -168,10 +154,3 @@ def reader_study(
                 )
     if not (json_file or page):
         console.out.print("All four tables are written with --report or --json.")
-
-
-def _check_outputs(json_file: Path | None, page: Path | None) -> None:
-    """A slip of the hand must not overwrite a table."""
-    for path, endings in ((json_file, (".json",)), (page, (".html", ".htm"))):
-        if path and path.exists() and path.suffix.lower() not in endings:
-            raise UsageError(f"{path} exists and would be lost. Choose a name that ends in {endings[0]}.")

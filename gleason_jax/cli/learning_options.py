@@ -10,7 +10,6 @@ import typer
 from gleason_jax.cli import console
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.memory import keep_freed_memory
-from gleason_jax.common.vocabulary import CLASSES
 
 if TYPE_CHECKING:
     from gleason_jax.training.data.source import DataOptions
@@ -45,25 +44,26 @@ def open_workspace(
     keep_weak: bool = False,
 ) -> Iterator["Workspace"]:
     keep_freed_memory()
-    from gleason_jax.training.workspace import Workspace
+    from gleason_jax.api.training import new_workspace
 
     with console.reporting_errors(), console.task_progress() as on_progress:
-        patterns = tuple(name.upper() for name in without or ())
-        if unknown := set(patterns) - set(CLASSES[1:]):
-            raise UsageError(f"--without is {min(unknown)}; it must be GP3, GP4 or GP5.")
-        yield Workspace(out, cache, checkpoint_every, workers, on_progress, patterns, keep_weak, _print_note)
+        yield new_workspace(out, cache, checkpoint_every, workers, on_progress, without or (), keep_weak, print_note)
 
 
-def _print_note(text: str) -> None:
+def print_note(text: str) -> None:
     console.err.print(console.printable(text))
 
 
 def data_options(mpp: float | None, mask_scheme: str | None, labels: list[str] | None) -> "DataOptions":
     from gleason_jax.training.data.source import DataOptions
 
+    return DataOptions(mpp, mask_scheme, label_names(labels))
+
+
+def label_names(labels: list[str] | None) -> dict[str, str]:
     if malformed := [text for text in labels or () if "=" not in text]:
         raise UsageError(f"--label '{malformed[0]}' must have the form YOURS=OURS, such as 'CaP=tumor'.")
-    return DataOptions(mpp, mask_scheme, dict(text.rpartition("=")[::2] for text in labels or ()))
+    return dict(text.rpartition("=")[::2] for text in labels or ())
 
 
 def given(**values: object) -> dict[str, object]:

@@ -1,8 +1,7 @@
 """`gleason-jax train`, `tune`, `distill` and `recalibrate`."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,16 +19,17 @@ from gleason_jax.cli.learning_options import (
     Without,
     Workers,
     data_options,
+    label_names,
     open_workspace,
     option,
+    print_note,
 )
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.memory import keep_freed_memory
 
 if TYPE_CHECKING:
-    from gleason_jax.models.model import Model
-    from gleason_jax.training.data.source import DataOptions
+    from gleason_jax.api.training import TrainedModel
     from gleason_jax.training.recipe import Recipe
-    from gleason_jax.training.workspace import Workspace
 
 
 Data = Annotated[list[Path], typer.Argument(help="Tables, folders of slides or of classes, PANDA or SICAPv2.")]
@@ -39,6 +39,8 @@ RecipeName = Annotated[
 ]
 Encoder = Annotated[str | None, option("Recipe", "The teacher: a vision transformer's hub name or folder.")]
 ArchitectureFile = Annotated[Path | None, option("Recipe", "A JSON file with 'kernels' and 'width'.")]
+Folds = Annotated[int | None, option("Recipe", "Parts that the cases are split into. Each is held out once.", min=2)]
+Batch = Annotated[int | None, option("Recipe", "Examples a step, over all devices. Fewer need less memory.", min=1)]
 Coordinator = Annotated[str | None, option("Machines", "HOST:PORT of process 0, to train on several hosts.")]
 Processes = Annotated[int | None, option("Machines", "How many processes take part. Slurm's by default.", min=1)]
 ProcessId = Annotated[int | None, option("Machines", "This process's number, from 0. Slurm's by default.", min=0)]
@@ -60,6 +62,8 @@ def train(
     architecture: ArchitectureFile = None,
     width: Width = None,
     steps: Steps = None,
+    folds: Folds = None,
+    batch: Batch = None,
     checkpoint_every: CheckpointEvery = 500,
     workers: Workers = None,
     coordinator: Coordinator = None,
@@ -70,24 +74,37 @@ def train(
 
     Without --recipe, it picks one that suits the device and the data, and says how long that will take.
     """
-    with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
-        from gleason_jax.training.hosts import join_processes
+    keep_freed_memory()
+    import gleason_jax
 
-        # Before any other use of JAX.
-        join_processes(coordinator, processes, process_id)
-        from gleason_jax.training import system
-        from gleason_jax.training.presets import load_recipe
-
-        model = system.train(
+    with console.reporting_errors(), console.task_progress() as on_progress:
+        trained = gleason_jax.train(
             data,
-            workspace,
-            load_recipe(recipe) if recipe else None,
-            data_options(mpp, mask_scheme, labels),
+            out,
+            start=start,
             pretraining_data=pretraining_data or (),
-            start=_model(start) if start else None,
-            adjust=lambda chosen: _adjusted(chosen, architecture, width, steps, bool(start), encoder),
+            mpp=mpp,
+            mask_scheme=mask_scheme,
+            labels=label_names(labels),
+            without=without or (),
+            keep_weak=keep_weak,
+            cache=cache,
+            recipe=recipe,
+            encoder=encoder,
+            architecture=architecture,
+            width=width,
+            steps=steps,
+            folds=folds,
+            batch=batch,
+            checkpoint_every=checkpoint_every,
+            workers=workers,
+            coordinator=coordinator,
+            processes=processes,
+            process_id=process_id,
+            on_progress=on_progress,
+            on_note=print_note,
         )
-    _summarize(model, start, data, workspace, data_options(mpp, mask_scheme, labels))
+    _summarize(trained)
 
 
 def tune(
@@ -109,12 +126,15 @@ def tune(
     workers: Workers = None,
 ) -> None:
     """Search for the optimizer's and the augmentation's settings, and write a recipe for train."""
+    from gleason_jax.api.training import noted_model
     from gleason_jax.training import tuning
 
     with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
         chosen = _recipe(recipe, architecture, width, steps, is_fine_tuning=bool(start))
         options = data_options(mpp, mask_scheme, labels)
-        _, loss = tuning.tune(data, workspace, chosen, trials, options, _model(start) if start else None)
+        _, loss = tuning.tune(
+            data, workspace, chosen, trials, options, noted_model(start, workspace) if start else None
+        )
     console.out.print(console.printable(f"Best held-out loss: {loss:.4f}. Train with --recipe {out / 'recipe.json'}"))
 
 
@@ -144,11 +164,15 @@ def distill(
 
         # Before any other use of JAX.
         join_processes(coordinator, processes, process_id)
+        from gleason_jax.api.training import noted_model, scored
         from gleason_jax.training import distillation
 
         chosen, options = _recipe(recipe, architecture, width, steps), data_options(mpp, mask_scheme, labels)
-        model = distillation.distill(_model(teacher), data, workspace, chosen, options)
-    _summarize(model, teacher, data, workspace, options)
+        before = noted_model(teacher, workspace)
+        trained = scored(
+            distillation.distill(before, data, workspace, chosen, options), before, data, workspace, options
+        )
+    _summarize(trained)
 
 
 def recalibrate(
@@ -163,12 +187,13 @@ def recalibrate(
 ) -> None:
     """Refit a model's thresholds and SVM to your own slide grades. The networks stay as they are."""
     with open_workspace(out, keep_weak=keep_weak) as workspace:
+        from gleason_jax.api.training import compared, noted_model
         from gleason_jax.evaluation.calibration_results import stored_graded_slides
         from gleason_jax.slides.folders import RESULTS_MARKER
         from gleason_jax.training import recalibration
         from gleason_jax.training.calibration_slides import map_graded_slides
 
-        recalibration.check_start(before := _model(model), workspace)
+        recalibration.check_start(before := noted_model(model, workspace), workspace)
         is_results = [(path / RESULTS_MARKER).is_file() for path in data]
         if any(is_results) and not all(is_results):
             raise UsageError("Give either results folders or tables of slides. A folder's grades go in --reference.")
@@ -176,75 +201,30 @@ def recalibrate(
             slides = stored_graded_slides(before, data, reference)
         else:
             slides = map_graded_slides(before, data, data_options(mpp, None, None), workspace.on_progress)
-        result, comparison = recalibration.recalibrate(before, slides, workspace)
+        trained = compared(*recalibration.recalibrate(before, slides, workspace), workspace)
     summaries.print_left_out(slides.left_out)
-    summaries.print_second_stage(result)
-    summaries.print_threshold_changes(before, result)
-    _conclude(result, comparison, workspace)
-
-
-def _model(name: str) -> "Model":
-    from gleason_jax.models.folder import load_model
-
-    model = load_model(name)
-    if model.settings.notice:
-        console.err.print(console.printable(model.settings.notice), style="yellow")
-    return model
+    summaries.print_second_stage(trained.model)
+    summaries.print_threshold_changes(before, trained.model)
+    _conclude(trained)
 
 
 def _recipe(
     name: str | None, architecture: Path | None, width: float | None, steps: int | None, is_fine_tuning: bool = False
 ) -> "Recipe":
+    from gleason_jax.api.training import RecipeChanges
     from gleason_jax.training.presets import load_recipe
 
     recipe = load_recipe(name or ("fine-tune" if is_fine_tuning else "modern"))
-    return _adjusted(recipe, architecture, width, steps, is_fine_tuning)
+    return RecipeChanges(architecture, width, steps, is_fine_tuning=is_fine_tuning).applied_to(recipe)
 
 
-def _adjusted(
-    recipe: "Recipe",
-    architecture: Path | None,
-    width: float | None,
-    steps: int | None,
-    is_fine_tuning: bool,
-    encoder: str | None = None,
-) -> "Recipe":
-    from gleason_jax.training.recipe import read_settings
-
-    if is_fine_tuning and (architecture or width):
-        raise UsageError("A fine-tuned model keeps its architecture and width. To change them, use distill.")
-    if encoder:
-        recipe = recipe.with_encoder(encoder)
-    if architecture:
-        recipe = recipe.changed({"architecture": read_settings(architecture)})
-    if width is not None:
-        recipe = recipe.changed({"architecture": {"width": width}})
-    return recipe.with_stages(steps=steps) if steps else recipe
+def _summarize(trained: "TrainedModel | None") -> None:
+    if trained:
+        summaries.print_network_scores(trained.model)
+        summaries.print_second_stage(trained.model)
+        _conclude(trained)
 
 
-def _summarize(
-    model: "Model | None", before: str | None, data: list[Path], workspace: "Workspace", options: "DataOptions"
-) -> None:
-    """Scores a new model beside the one named `before`, or else the starter."""
-    import jax
-
-    from gleason_jax.models.folder import STARTER, load_model
-    from gleason_jax.training.comparison import compare_trained
-
-    if model is None or jax.process_index():
-        return
-    with console.reporting_errors(), console.task_progress() as on_progress:
-        console.err.print(console.printable(f"The model is saved in {workspace.out}. Scoring it on held-out cases."))
-        workspace = replace(workspace, on_progress=on_progress)
-        comparison = compare_trained(model, load_model(before or STARTER), data, workspace, options)
-    summaries.print_network_scores(model)
-    summaries.print_second_stage(model)
-    _conclude(model, comparison, workspace)
-
-
-def _conclude(model: "Model", comparison: dict[str, Any], workspace: "Workspace") -> None:
-    from gleason_jax.evaluation.writing import write_figures
-
-    write_figures(workspace.folder / "comparison.json", comparison)
-    summaries.print_held_out(comparison)
-    summaries.print_saved(model, workspace.out)
+def _conclude(trained: "TrainedModel") -> None:
+    summaries.print_held_out(trained.comparison)
+    summaries.print_saved(trained.model, trained.folder)

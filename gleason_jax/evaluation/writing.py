@@ -4,9 +4,17 @@ import math
 from pathlib import Path
 from typing import Any
 
+from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import write_json
 from gleason_jax.reports import comparison
 from gleason_jax.reports.html import write_page
+
+
+def check_outputs(json_file: Path | None, page: Path | None) -> None:
+    """A slip of the hand must not overwrite a table."""
+    for path, endings in ((json_file, (".json",)), (page, (".html", ".htm"))):
+        if path and path.exists() and path.suffix.lower() not in endings:
+            raise UsageError(f"{path} exists and would be lost. Choose a name that ends in {endings[0]}.")
 
 
 def write_results(result: dict[str, Any], template: str, json_file: Path | None, page: Path | None) -> None:

@@ -66,7 +66,7 @@ def test_one_command_picks_a_recipe_says_what_it_will_cost_and_passes_on_the_lic
     monkeypatch.setattr(Workspace, "run_stage", lambda *given: taught.extend(image.labels[:] for image in given[4]))
     monkeypatch.setattr(system, "finish_model", lab.unmeasured)
     monkeypatch.setattr(system, "with_familiarity", lambda model, _images: model)
-    monkeypatch.setattr("gleason_jax.cli.train._summarize", lambda *_: None)
+    monkeypatch.setattr("gleason_jax.api.training.scored", lambda *_: None)
     encoder = Path(shutil.copytree(recipe.teacher.encoder, tmp_path / "tiny-encoder"))
     words = "train", table, "--out", tmp_path / "model", "--cache", table.with_name("cells"), "--workers", 0
     result = run(*words, "--encoder", encoder)

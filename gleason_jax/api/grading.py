@@ -1,11 +1,10 @@
-"""Grading from Python. The command line is a thin layer over this."""
+"""Grading from Python."""
 
 import functools
-import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
+from gleason_jax.api.arguments import AnyPath, AnyPaths, as_names, as_paths
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import Context, Precision
 from gleason_jax.grading.result import SlideResult
@@ -22,8 +21,6 @@ from gleason_jax.slides.requests import collect_requests
 if TYPE_CHECKING:
     from gleason_jax.inference.engine import Engine
     from gleason_jax.pipeline.job import OnProgress
-
-AnyPath = str | os.PathLike[str]
 
 
 class Grader:
@@ -48,7 +45,7 @@ class Grader:
 
     def grade(
         self,
-        inputs: AnyPath | Iterable[AnyPath],
+        inputs: AnyPaths,
         out: AnyPath,
         *,
         mpp: float | None = None,
@@ -64,7 +61,7 @@ class Grader:
         """
         if not 0 < timeout <= 86_400:
             raise UsageError(f"The timeout is {timeout:g}; it must be above 0 and at most 86,400 seconds.")
-        paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else list(map(Path, inputs))
+        paths = as_paths(inputs)
         part, requests = Shard.parse(shard) if shard is not None else Shard(), collect_requests(paths, mpp)
         arguments = {
             **{"inputs": list(map(str, paths)), "model": self._folder, "mpp": mpp, "context": self._context},
@@ -84,7 +81,7 @@ class Grader:
 
 
 def grade(
-    inputs: AnyPath | Iterable[AnyPath],
+    inputs: AnyPaths,
     out: AnyPath,
     *,
     model: AnyPath | None = None,
@@ -118,13 +115,12 @@ def merge(folder: AnyPath) -> Run:
     )
 
 
-def drop(folder: AnyPath, slides: AnyPath | Iterable[AnyPath]) -> tuple[SlideResult, ...]:
+def drop(folder: AnyPath, slides: AnyPaths) -> tuple[SlideResult, ...]:
     """Takes slides out of the tables of `folder`, and gives their rows.
 
     A slide is named by its path or its file name. A folder's path names all slides under it.
     """
-    names = [slides] if isinstance(slides, str | os.PathLike) else slides
-    return drop_rows(Path(folder), [os.fspath(name) for name in names])
+    return drop_rows(Path(folder), as_names(slides))
 
 
 def _trained_model(folder: AnyPath | None) -> Model:
