@@ -14,7 +14,7 @@ from gleason_jax.slides.tiles import GLASS
 # In levels that are absorbed.
 _MIN_TINT, _MIN_MARK = 7, 25
 # A pixel counts as tissue if it is at least a seventh as dark as the darkest in its cell.
-_FAINTEST = 7
+FAINTEST = 7
 _VARIATION_WEIGHT = 5
 # What rounding to whole levels does to a hue, in squared levels.
 _ROUNDING = 0.17
@@ -40,7 +40,7 @@ def measure_colors(overview: Overview, glass: np.ndarray) -> Colors:
         red, green, blue = absorbed = _absorbed(pixels, glass)
         # JPEG spreads the tissue's tint onto the glass beside it, but not its darkness.
         darkness = 3 * red + 6 * green + blue
-        is_stained = is_he(red, green, blue) & (darkness > darkness.max((0, 1)) // _FAINTEST)
+        is_stained = is_he(red, green, blue) & (darkness > darkness.max((0, 1)) // FAINTEST)
         kinds = is_stained, _is_immunostain(red, green, blue), is_stained | (absorbed.max(0) >= _MIN_MARK)
         counts[:, *places] = [block_counts(kind) for kind in kinds]
         density[:, *places], hue_spread[places] = _density_and_spread(absorbed[:, ::3, ::3])

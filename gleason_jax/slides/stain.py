@@ -12,16 +12,16 @@ Density = tuple[float, float, float]
 # Mean optical density (-ln of transmission) of red, green and blue in a medium H&E stain.
 TYPICAL_HE: Density = (0.28, 0.62, 0.36)
 
-_MIN_TISSUE_DENSITY = 0.1
+MIN_TISSUE_DENSITY = 0.1
 # Beyond this a gain would amplify noise and not stain.
-_MAX_GAIN = 3.0
+MAX_GAIN = 3.0
 _VALUES_AT_ONCE = 100_000
 
 
 def mean_density(tissue_pixels: np.ndarray, glass: np.ndarray) -> Density:
     """Of the stained ones among a slide's tissue pixels `[..., 3]`, relative to its glass color."""
     density, pixels = _densities(glass), tissue_pixels.reshape(-1, 3)
-    is_stained = pixels[:, 1] < np.count_nonzero(density[1] > _MIN_TISSUE_DENSITY)
+    is_stained = pixels[:, 1] < np.count_nonzero(density[1] > MIN_TISSUE_DENSITY)
     if not is_stained.any():
         return TYPICAL_HE
     counts = np.stack([np.bincount(color[is_stained], minlength=256) for color in pixels.T])
@@ -30,7 +30,7 @@ def mean_density(tissue_pixels: np.ndarray, glass: np.ndarray) -> Density:
 
 def normalization_table(mean: Density, glass: np.ndarray, target: Density) -> np.ndarray:
     """uint8 `[3, 256]`: the new value for each old one."""
-    gain = np.clip(np.divide(target, np.maximum(mean, 1e-6)), 1 / _MAX_GAIN, _MAX_GAIN)
+    gain = np.clip(np.divide(target, np.maximum(mean, 1e-6)), 1 / MAX_GAIN, MAX_GAIN)
     return np.round(255 * np.exp(-_densities(glass) * gain[:, None])).astype(np.uint8)
 
 
