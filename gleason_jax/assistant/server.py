@@ -9,22 +9,18 @@ from typing import Annotated
 
 from fastapi import Depends, FastAPI, Path, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 
 from gleason_jax.assistant import messages
 from gleason_jax.assistant.cases import Cases
 from gleason_jax.assistant.database import Database
 from gleason_jax.assistant.explaining import Explainer
 from gleason_jax.assistant.export import feedback_table
-from gleason_jax.common.installation import VERSION
-from gleason_jax.common.vocabulary import NOT_A_DEVICE
 from gleason_jax.slides.pixel_size import PLAUSIBLE_MPP
 from gleason_jax.tables import table_text
-from gleason_jax.web.errors import explain_errors
-from gleason_jax.web.guards import LOOPBACK_HOSTS, MAX_UPLOAD_BYTES, guard
+from gleason_jax.web.accounts import Accounts
+from gleason_jax.web.application import guarded_app
+from gleason_jax.web.guards import LOOPBACK_HOSTS, MAX_UPLOAD_BYTES
 from gleason_jax.web.sessions import SignedIn, add_sessions
-from gleason_jax.web.styles import STYLE_SHEET
 
 _STATIC = FilePath(__file__).with_name("static")
 # Decoded pictures are large, so only a few are worked on at a time.
@@ -43,24 +39,12 @@ Own = Annotated[Cases, Depends(_own_cases)]
 
 def create_app(explainer: Explainer, database: Database, hosts: Collection[str] = LOOPBACK_HOSTS) -> FastAPI:
     """Builds the application. It answers only requests that are addressed to one of `hosts`."""
-    # FastAPI's own documentation pages would fetch scripts from other hosts.
-    app = FastAPI(
-        title="gleason-jax assistant",
-        description=NOT_A_DEVICE,
-        version=VERSION,
-        openapi_url="/api/openapi.json",
-        docs_url=None,
-        redoc_url=None,
-    )
-    app.middleware("http")(guard({host.lower() for host in hosts}))
-    explain_errors(app)
-    add_sessions(app, database)
+    app = guarded_app("gleason-jax assistant", _STATIC, hosts, {"/patches": MAX_UPLOAD_BYTES})
+    app.state.database = database
+    add_sessions(app, Accounts(database))
     _add_session_route(app, explainer)
     _add_case_routes(app, explainer)
     _add_patch_routes(app, explainer)
-    app.get("/", include_in_schema=False)(lambda: FileResponse(_STATIC / "index.html"))
-    app.get("/static/style.css", include_in_schema=False)(lambda: FileResponse(STYLE_SHEET))
-    app.mount("/static", StaticFiles(directory=_STATIC))
     return app
 
 

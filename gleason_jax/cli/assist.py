@@ -23,6 +23,7 @@ from gleason_jax.cli.learning_options import (
     open_workspace,
     option,
 )
+from gleason_jax.cli.server_options import Certificate, Host, Key, OtherNames, Port
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import NOT_A_DEVICE
 
@@ -133,33 +134,28 @@ def account(
 def serve(
     model: AnyModel = None,
     database: DatabaseFile = _DATABASE,
-    port: Annotated[int, typer.Option(min=1, max=65_535)] = 8000,
-    host: Annotated[str, typer.Option(help="Any other than loopback needs --certificate and --key.")] = "127.0.0.1",
-    allow_host: Annotated[list[str] | None, typer.Option(help="A name that browsers reach the server by.")] = None,
-    certificate: Annotated[Path | None, typer.Option(help="A TLS certificate.", exists=True)] = None,
-    key: Annotated[Path | None, typer.Option(help="Its private key.", exists=True)] = None,
+    port: Port = 8000,
+    host: Host = "127.0.0.1",
+    allow_host: OtherNames = None,
+    certificate: Certificate = None,
+    key: Key = None,
 ) -> None:
     """Run the web application, in which pathologists see a model's answers on their patches and record their own."""
     with _opened(database, create=True) as opened:
-        import uvicorn
-
         from gleason_jax.assistant.explaining import Explainer
         from gleason_jax.assistant.server import create_app
-        from gleason_jax.web.guards import LOOPBACK_HOSTS
+        from gleason_jax.web.serving import Address
 
-        if host not in LOOPBACK_HOSTS and not (certificate and key):
-            raise UsageError(
-                f"On {host}, passwords and patches would cross the network readable. Give --certificate and --key."
-            )
+        address = Address(host, port, allow_host or (), certificate, key)
         (explainer := Explainer(model)).warm_up()
-        address = f"{'https' if certificate else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-        console.out.print(console.printable(f"Serving {explainer.model.label} at {address}, with {opened.path}."))
-        console.out.print("There is no default account. Make one with: gleason-jax account NAME")
-        console.out.print(
-            console.printable(f"{explainer.model.settings.notice} {NOT_A_DEVICE}".strip()), style="yellow"
-        )
-        app = create_app(explainer, opened, (*LOOPBACK_HOSTS, host, *(allow_host or ())))
-        uvicorn.run(app, host=host, port=port, ssl_certfile=certificate, ssl_keyfile=key, log_level="warning")
+
+        def announce() -> None:
+            model = explainer.model
+            console.out.print(console.printable(f"Serving {model.label} at {address.url}, with {opened.path}."))
+            console.out.print("There is no default account. Make one with: gleason-jax account NAME")
+            console.out.print(console.printable(f"{model.settings.notice} {NOT_A_DEVICE}".strip()), style="yellow")
+
+        address.serve(create_app(explainer, opened, address.names), announce)
 
 
 def export_feedback(

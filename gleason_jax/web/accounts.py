@@ -38,10 +38,32 @@ class User:
     session_ends: float
 
 
-def set_account(database: AccountDatabase, name: str, password: str | None, experience: str | None = None) -> None:
-    """Makes or changes an account, and ends its sessions. Without a password it is disabled, and its work stays."""
+@dataclass(frozen=True)
+class Accounts:
+    """Lets in those who have an account in the database."""
+
+    database: AccountDatabase
+    refusal = "The name or the password is wrong."
+
+    def sign_in(self, name: str, password: str) -> str | None:
+        return sign_in(self.database, name, password)
+
+    def user_of(self, token: str) -> User | None:
+        return user_of(self.database, token)
+
+    def sign_out(self, token: str) -> None:
+        sign_out(self.database, token)
+
+
+def checked_name(name: str) -> str:
     if not (name := name.strip()) or len(name) > MAX_NAME or not name.isprintable():
         raise UsageError(f"A name has 1 to {MAX_NAME} printable characters.")
+    return name
+
+
+def set_account(database: AccountDatabase, name: str, password: str | None, experience: str | None = None) -> None:
+    """Makes or changes an account, and ends its sessions. Without a password it is disabled, and its work stays."""
+    name = checked_name(name)
     if password is not None and not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
         raise UsageError(f"A password has {MIN_PASSWORD} to {MAX_PASSWORD} characters.")
     hashed = password and _hasher.hash(password)

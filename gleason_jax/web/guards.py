@@ -1,9 +1,11 @@
 """Checks on every request, before its body is read, and headers on every response."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection, Mapping
 
-from fastapi import Request, Response
+from fastapi import Request
 from fastapi.responses import JSONResponse
+from starlette.datastructures import MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 MAX_UPLOAD_BYTES = 30_000_000
 MAX_JSON_BYTES = 64_000
@@ -20,20 +22,27 @@ _HEADERS = {
 }
 
 
-def guard(hosts: Collection[str]) -> Callable[..., Awaitable[Response]]:
-    """Middleware that refuses other sites, host names outside `hosts` and large bodies, and forbids caching."""
+class Guard:
+    """Middleware that refuses other sites, host names outside `hosts` and large bodies, and forbids caching.
 
-    async def guarded(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
-        if refusal := _refusal(request, hosts):
-            return JSONResponse({"detail": refusal[1]}, refusal[0], _HEADERS)
-        response = await call_next(request)
-        response.headers.update(_HEADERS)
-        return response
+    `body_limits` has the bytes allowed for paths with certain endings. All others take `MAX_JSON_BYTES`.
+    """
 
-    return guarded
+    def __init__(self, app: ASGIApp, hosts: Collection[str], body_limits: Mapping[str, int]) -> None:
+        self._app, self._hosts, self._body_limits = app, {host.lower() for host in hosts}, body_limits
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        refusal = scope["type"] == "http" and _refusal(Request(scope), self._hosts, self._body_limits)
+        app = JSONResponse({"detail": refusal[1]}, refusal[0]) if refusal else self._app
+        await app(scope, receive, send_with_headers)
 
 
-def _refusal(request: Request, hosts: Collection[str]) -> tuple[int, str] | None:
+def _refusal(request: Request, hosts: Collection[str], body_limits: Mapping[str, int]) -> tuple[int, str] | None:
     headers, host = request.headers, request.headers.get("host", "").lower()
     # Another site can point its own name at this machine.
     if (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]) not in hosts:
@@ -46,7 +55,7 @@ def _refusal(request: Request, hosts: Collection[str]) -> tuple[int, str] | None
         return 403, "Requests from other sites are refused."
     if "transfer-encoding" in headers:
         return 411, "A request's body must state its length."
-    limit = MAX_UPLOAD_BYTES if request.scope["path"].endswith("/patches") else MAX_JSON_BYTES
+    limit = next((most for end, most in body_limits.items() if request.scope["path"].endswith(end)), MAX_JSON_BYTES)
     if int(headers.get("content-length", 0)) > limit:
         return 413, f"The request is larger than the limit of {limit:,} bytes."
     return None

@@ -1,21 +1,33 @@
 """Signing in and out over HTTP, and telling whose request this is."""
 
-from typing import Annotated
+from typing import Annotated, Protocol
 from urllib.parse import unquote
 
-from fastapi import Cookie, Depends, FastAPI, Header, Request, Response
+from fastapi import Depends, FastAPI, Header, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from gleason_jax.web import accounts
-from gleason_jax.web.database import AccountDatabase
 from gleason_jax.web.errors import Refusal
 
 COOKIE = "gleason_session"
 
-Token = Annotated[str, Cookie(alias=COOKIE, include_in_schema=False)]
 PageUser = Annotated[
     str | None, Header(alias="Page-User", description="The percent-encoded name of the user whom the page shows.")
 ]
+
+
+class Gate(Protocol):
+    """A way of telling who may come in. A session is known by its token."""
+
+    @property
+    def refusal(self) -> str:
+        """What to say when `sign_in` gives no token."""
+
+    def sign_in(self, name: str, password: str) -> str | None: ...
+
+    def user_of(self, token: str) -> accounts.User | None: ...
+
+    def sign_out(self, token: str) -> None: ...
 
 
 class Credentials(BaseModel):
@@ -25,8 +37,12 @@ class Credentials(BaseModel):
     password: str = Field(max_length=accounts.MAX_PASSWORD)
 
 
-def _signed_in_user(request: Request, token: Token = "", page_user: PageUser = None) -> accounts.User:
-    if not (user := accounts.user_of(request.app.state.database, token)):
+def _token(request: Request) -> str:
+    return request.cookies.get(request.app.state.cookie, "")
+
+
+def _signed_in_user(request: Request, page_user: PageUser = None) -> accounts.User:
+    if not (user := request.app.state.gate.user_of(_token(request))):
         raise Refusal(401, "Sign in first.")
     # A browser's tabs share one cookie, so the cookie does not tell whose page is asking.
     if page_user is not None and unquote(page_user) != user.name:
@@ -40,20 +56,23 @@ def _signed_in_user(request: Request, token: Token = "", page_user: PageUser = N
 SignedIn = Annotated[accounts.User, Depends(_signed_in_user)]
 
 
-def add_sessions(app: FastAPI, database: AccountDatabase) -> None:
-    """Adds the routes that sign in and out, and lets other routes take a `SignedIn` user."""
-    app.state.database = database
+def add_sessions(app: FastAPI, gate: Gate, cookie: str = COOKIE) -> None:
+    """Adds the routes that sign in and out, and lets other routes take a `SignedIn` user.
+
+    A browser keeps one cookie of a name for all ports of a host, so servers that run side by side need their own.
+    """
+    app.state.gate, app.state.cookie = gate, cookie
 
     @app.post("/api/session", status_code=204)
-    def sign_in(credentials: Credentials, request: Request, response: Response, earlier: Token = "") -> None:
+    def sign_in(credentials: Credentials, request: Request, response: Response) -> None:
         """Sets the session's cookie, which all other routes need, and ends the session whose cookie it replaces."""
-        if not (token := accounts.sign_in(database, credentials.name, credentials.password)):
-            raise Refusal(401, "The name or the password is wrong.")
-        accounts.sign_out(database, earlier)
+        if not (token := gate.sign_in(credentials.name, credentials.password)):
+            raise Refusal(401, gate.refusal)
+        gate.sign_out(_token(request))
         is_secure = request.url.scheme == "https"
-        response.set_cookie(COOKIE, token, accounts.SESSION_SECONDS, httponly=True, samesite="strict", secure=is_secure)
+        response.set_cookie(cookie, token, accounts.SESSION_SECONDS, httponly=True, samesite="strict", secure=is_secure)
 
     @app.delete("/api/session", status_code=204)
-    def sign_out(_user: SignedIn, response: Response, token: Token = "") -> None:
-        accounts.sign_out(database, token)
-        response.delete_cookie(COOKIE)
+    def sign_out(_user: SignedIn, request: Request, response: Response) -> None:
+        gate.sign_out(_token(request))
+        response.delete_cookie(cookie)
