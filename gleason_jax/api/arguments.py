@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from gleason_jax.common.locations import Location, locate
+
 AnyPath = str | os.PathLike[str]
 AnyPaths = AnyPath | Iterable[AnyPath]
 
@@ -15,3 +17,8 @@ def as_names(given: AnyPaths) -> list[str]:
 
 def as_paths(given: AnyPaths) -> list[Path]:
     return list(map(Path, as_names(given)))
+
+
+def as_locations(given: AnyPaths) -> list[Location]:
+    """For slides, their folders and their tables, which may be URLs."""
+    return list(map(locate, as_names(given)))

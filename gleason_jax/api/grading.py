@@ -4,7 +4,7 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from gleason_jax.api.arguments import AnyPath, AnyPaths, as_names, as_paths
+from gleason_jax.api.arguments import AnyPath, AnyPaths, as_locations, as_names
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import Context, Precision
 from gleason_jax.grading.result import SlideResult
@@ -61,7 +61,7 @@ class Grader:
         """
         if not 0 < timeout <= 86_400:
             raise UsageError(f"The timeout is {timeout:g}; it must be above 0 and at most 86,400 seconds.")
-        paths = as_paths(inputs)
+        paths = as_locations(inputs)
         part, requests = Shard.parse(shard) if shard is not None else Shard(), collect_requests(paths, mpp)
         arguments = {
             **{"inputs": list(map(str, paths)), "model": self._folder, "mpp": mpp, "context": self._context},

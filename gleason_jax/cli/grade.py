@@ -22,7 +22,7 @@ FallbackMpp = Annotated[float | None, typer.Option(help="µm per pixel for slide
 
 
 def grade(
-    inputs: Annotated[list[Path], typer.Argument(help="Slides, folders, or tables with a 'slide' column.")],
+    inputs: Annotated[list[str], typer.Argument(help="Slides, folders, or tables with a 'slide' column. URLs too.")],
     out: Out,
     model: ModelFolder = None,
     mpp: FallbackMpp = None,
@@ -101,7 +101,7 @@ def demo(out: Out) -> None:
     with console.reporting_errors():
         write_synthetic_biopsy(slide)
     console.out.print(console.printable(f"{slide} is synthetic: a drawing, not tissue. Its grade means nothing."))
-    grade([slide], out)
+    grade([str(slide)], out)
 
 
 def _conclude(run: "Run", notice: str = "") -> None:

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from gleason_jax.common.locations import Location
 
 SAMPLE_BYTES = 1 << 16
 
@@ -15,11 +18,11 @@ def digest(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
-def fingerprint(path: Path, samples: int = 16) -> str:
+def fingerprint(path: Location, samples: int = 16) -> str:
     """A hash of a file's size and of samples spread over it: the same for a renamed copy, and quick for a slide."""
-    size = path.stat().st_size
-    found = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
+        size = file.seek(0, os.SEEK_END)
+        found = hashlib.sha256(str(size).encode())
         for offset in (*range(0, size, max(size // samples, SAMPLE_BYTES)), max(size - SAMPLE_BYTES, 0)):
             file.seek(offset)
             found.update(file.read(SAMPLE_BYTES))

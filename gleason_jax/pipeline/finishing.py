@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from gleason_jax.common.files import fingerprint
+from gleason_jax.common.locations import Location, locate
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.grading.second_stage import SecondStage
@@ -19,14 +19,14 @@ def with_overlay(stage: SecondStage, result: SlideResult, heatmap: Heatmap, pict
     """Grades the heatmap, and draws it over the slide's tissue `picture`."""
     result = stage.graded(result, heatmap)
     assert result.grading
-    caption = f"{ascii(Path(result.slide).name)[1:-1][-50:]}, model {stage.label}"
+    caption = f"{ascii(locate(result.slide).name)[1:-1][-50:]}, model {stage.label}"
     classes = cell_classes(heatmap.cell_probabilities, stage.thresholds)
     return FinishedSlide(result, {"overlay": draw_overlay(picture, heatmap.mask, classes, result.grading, caption)})
 
 
 def finish_slide(
     stage: SecondStage,
-    path: Path,
+    path: Location,
     result: SlideResult,
     heatmap: Heatmap | None,
     picture: bytes | None,
@@ -47,7 +47,7 @@ def noting_if_seen(model: Model, finished: FinishedSlide) -> FinishedSlide:
     return replace(finished, result=replace(result, seen_in_training=model.settings.has_seen(result.fingerprint)))
 
 
-def _with_hashes(result: SlideResult, path: Path) -> SlideResult:
+def _with_hashes(result: SlideResult, path: Location) -> SlideResult:
     """Both or neither: a slide of a stated other stain need not even exist."""
     try:
         content = file_content(path)

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from gleason_jax.common.installation import library_versions
+from gleason_jax.common.locations import locate
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.models.model import Model
 from gleason_jax.pipeline.clock import StageClock
@@ -113,7 +114,7 @@ def _stored(store: ResultStore, planned: PlannedSlide, model: Model, precision: 
 
 def _vouched_for(planned: PlannedSlide, finished: FinishedSlide) -> FinishedSlide:
     """If the file has changed since the run began, the bytes that were hashed may not be those that were graded."""
-    if file_state(Path(planned.slide)) == planned.checked:
+    if file_state(locate(planned.slide)) == planned.checked:
         return finished
     return replace(finished, result=replace(finished.result, content=""))
 

@@ -2,11 +2,11 @@
 
 import io
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
+from gleason_jax.common.locations import Location
 from gleason_jax.common.vocabulary import CELL_UM, NON_TUMOR, WINDOW_CELLS
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import read_squares
@@ -27,7 +27,9 @@ def most_suspicious(cells: np.ndarray, probabilities: np.ndarray, classes: np.nd
     return chosen
 
 
-def read_close_ups(path: Path, mpp: tuple[float, float], cells: np.ndarray, on_tile: Callable[[], None]) -> list[bytes]:
+def read_close_ups(
+    path: Location, mpp: tuple[float, float], cells: np.ndarray, on_tile: Callable[[], None]
+) -> list[bytes]:
     """JPEG at 1 µm/px, in the slide's own colors. It runs in a reader process."""
     with open_slide(path, mpp=mpp[0], on_tile=on_tile) as slide:
         corners = cells[:, ::-1] * CELL_UM - (CLOSE_UP_UM - CELL_UM) // 2

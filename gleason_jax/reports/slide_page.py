@@ -9,6 +9,7 @@ import shapely
 
 from gleason_jax.common.errors import SlideError
 from gleason_jax.common.files import replacing
+from gleason_jax.common.locations import locate
 from gleason_jax.common.vocabulary import CELL_UM, CLASSES, WINDOW_CELLS
 from gleason_jax.grading.evidence import suspicious_cells
 from gleason_jax.grading.flags import SUSPICIOUS_CELLS
@@ -80,7 +81,7 @@ class SlideReporter:
             folder / REPORT_FOLDER / drawing.page,
             "slide.html",
             result=result,
-            name=Path(result.slide).name,
+            name=locate(result.slide).name,
             case_page=case_page(result.case),
             map=drawing,
             colors=CSS_COLORS,
@@ -108,7 +109,7 @@ class SlideReporter:
         planned = row.planned
         state = planned.checked or planned.state
         slide = planned.location and find_unchanged(
-            Path(planned.location), state, row.result.content, self.store.folder
+            locate(planned.location), state, row.result.content, self.store.folder, planned.manifest
         )
         if not (row.result.mpp and slide):
             return "The slide has been moved or changed since it was graded."

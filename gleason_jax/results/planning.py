@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gleason_jax.common.files import digest
 from gleason_jax.common.installation import VERSION
+from gleason_jax.common.locations import full_name
 from gleason_jax.results.plans import PlannedSlide, slide_key
 from gleason_jax.results.store import ResultStore
 from gleason_jax.slides.folders import RESULTS_MARKER
@@ -39,7 +40,7 @@ class Planner:
 
     def slides(self, requests: Sequence[SlideRequest], networks: str, context: str) -> tuple[PlannedSlide, ...]:
         """One for each request. `networks` is the hash of a model's networks."""
-        locations = [os.path.realpath(request.path) for request in requests]
+        locations = [full_name(request.path) for request in requests]
         keys = self._keys(dict(zip(locations, requests, strict=True)))
         return tuple(
             self._planned(request, location, keys[location], networks, context)
@@ -105,7 +106,7 @@ class Planner:
             if is_explained or covers_every_byte(read.result.content):
                 state = read.state
         own = digest(VERSION, networks, context, state, request.mpp, request.stain)
-        manifest = os.path.realpath(request.manifest) if request.manifest else ""
+        manifest = full_name(request.manifest) if request.manifest else ""
         listing = manifest, request.cores, request.other_columns or ()
         if earlier and not manifest:
             listing = earlier.manifest, earlier.cores, earlier.other_columns

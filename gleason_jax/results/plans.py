@@ -4,9 +4,9 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Location, full_name
 from gleason_jax.grading.result import SlideResult
 
 
@@ -83,9 +83,9 @@ class Shard:
         return f"{self.number}/{self.count}"
 
 
-def slide_key(slide: Path) -> str:
+def slide_key(slide: Location) -> str:
     """A file name for the slide's outputs. The hash of its full path keeps namesakes apart."""
-    return f"{readable_name(slide.stem)}-{hashlib.sha256(os.fsencode(os.path.realpath(slide))).hexdigest()[:10]}"
+    return f"{readable_name(slide.stem)}-{hashlib.sha256(os.fsencode(full_name(slide))).hexdigest()[:10]}"
 
 
 def readable_name(text: str) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from gleason_jax.common.errors import SlideError
+from gleason_jax.common.locations import Location
 from gleason_jax.slides.identity import file_state
 
 # A slide's `file_state` at some moment.
@@ -12,7 +12,7 @@ Stamp = str
 
 
 @contextmanager
-def unchanged(slide: Path, since: Stamp | None = None) -> Iterator[Stamp]:
+def unchanged(slide: Location, since: Stamp | None = None) -> Iterator[Stamp]:
     """Raises a `SlideError` if the block ends with the slide not as it was at `since`, or else at the block's start."""
     stamp = file_state(slide) if since is None else since
     try:

@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from gleason_jax.common.errors import DamagedSlideError, SlideError, UnsupportedSlideError
+from gleason_jax.common.locations import Location
 from gleason_jax.slides import tiles
 from gleason_jax.slides.changes import unchanged
 from gleason_jax.slides.folders import (
@@ -56,14 +57,17 @@ class SlideFile:
 
 @contextmanager
 def open_slide(
-    path: Path, fallback_mpp: float | None = None, mpp: float | None = None, on_tile: Callable[[], None] = lambda: None
+    path: Location,
+    fallback_mpp: float | None = None,
+    mpp: float | None = None,
+    on_tile: Callable[[], None] = lambda: None,
 ) -> Iterator[Slide]:
     with open_file(path, on_tile) as file:
         yield file.slide(fallback_mpp, mpp)
 
 
 @contextmanager
-def open_file(path: Path, on_tile: Callable[[], None] = lambda: None) -> Iterator[SlideFile]:
+def open_file(path: Location, on_tile: Callable[[], None] = lambda: None) -> Iterator[SlideFile]:
     """`on_tile` is called after each tile is decoded, from any thread."""
     with unchanged(path), ExitStack() as stack:
         with _naming_damage():

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gleason_jax.common.files import digest, fingerprint
+from gleason_jax.common.locations import Location
 from gleason_jax.slides.folders import parts_of
 
 # Grading reads a small part of a large slide, so reading all of it for a checksum would slow it.
@@ -16,12 +17,12 @@ _BLOCK_BYTES = 1 << 18
 NO_FILE = digest([()])
 
 
-def file_state(slide: Path) -> str:
+def file_state(slide: Location) -> str:
     """A hash of sizes and times, which costs no reading. Any change alters it, and so does a `chmod` or a copy."""
     return digest([_state(part) for part in parts_of(slide)])
 
 
-def file_standing(slide: Path) -> str:
+def file_standing(slide: Location) -> str:
     """A hash of the place, permissions and owner. If it changes, that explains a new `file_state` without an edit."""
     try:
         stats = [part.stat() for part in _regular_parts(slide)]
@@ -30,7 +31,7 @@ def file_standing(slide: Path) -> str:
     return digest(os.path.realpath(slide), [(one.st_mode, one.st_uid, one.st_gid, one.st_nlink) for one in stats])
 
 
-def file_content(slide: Path) -> str:
+def file_content(slide: Location) -> str:
     """The slide's size and a hash of its bytes, which a move or a `chmod` leaves alone. Empty if it cannot be read.
 
     A large slide is only sampled, so its modification time counts too.
@@ -64,7 +65,7 @@ def content_size(content: str) -> int:
     return int(content.partition("-")[0])
 
 
-def file_size(slide: Path) -> int:
+def file_size(slide: Location) -> int:
     """The bytes in all of a slide's files."""
     return sum(state[0] for part in _regular_parts(slide) if (state := _state(part)))
 
@@ -74,7 +75,7 @@ def endings(location: Path) -> Iterator[Path]:
     return (Path(*location.parts[start:]) for start in range(1, len(location.parts)))
 
 
-def find_unchanged(location: Path, state: str, content: str, results: Path) -> Path | None:
+def find_unchanged(location: Location, state: str, content: str, results: Path, manifest: str = "") -> Location | None:
     """The slide as it was graded: where it was, or where it lies if it has moved along with the folder `results`."""
     folders = results.resolve(), *results.resolve().parents
     for place in (location, *(folder / ending for folder in folders for ending in endings(location))):

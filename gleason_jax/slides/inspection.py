@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
+from gleason_jax.common.locations import Location
 from gleason_jax.slides.formats import open_file, open_slide
 from gleason_jax.slides.picture import picture_box, tissue_picture
 from gleason_jax.slides.requests import SlideRequest
@@ -18,7 +19,7 @@ from gleason_jax.slides.tissue import find_tissue
 _OUTLINE = (0, 158, 115)
 
 
-def describe_levels(path: Path, on_tile: Callable[[], None]) -> list[str]:
+def describe_levels(path: Location, on_tile: Callable[[], None]) -> list[str]:
     with open_file(path, on_tile) as file:
         stated = "{:.4g} × {:.4g} µm".format(*file.stated_mpp) if file.stated_mpp else "none"
         lines, pyramids = [], pyramids_of(file.levels)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Location, Url, full_name
 from gleason_jax.slides.folders import is_dicom, parts_of, slides_in
 from gleason_jax.slides.pixel_size import check_fallback, mpp_in
 from gleason_jax.tables import TABLE_SUFFIXES, Row, check_cases_filled, columns, is_he, name_key, parse_rows, read_table
@@ -13,7 +14,7 @@ from gleason_jax.tables import TABLE_SUFFIXES, Row, check_cases_filled, columns,
 
 @dataclass(frozen=True)
 class SlideRequest:
-    path: Path
+    path: Location
     # Used only if the slide's own pixel size is missing or absurd.
     fallback_mpp: float | None = None
     # From a manifest; they overrule what the slide states or looks like.
@@ -26,7 +27,7 @@ class SlideRequest:
     # A manifest's other columns as (header, text), in its order and under its own headers. `None` without a manifest.
     other_columns: tuple[tuple[str, str], ...] | None = None
     # The manifest that lists it.
-    manifest: Path | None = None
+    manifest: Location | None = None
 
     def absolute(self) -> "SlideRequest":
         """For another process, which has another working folder."""
@@ -37,7 +38,7 @@ class SlideRequest:
         return bool(self.stain and is_he(self.stain))
 
 
-def collect_requests(inputs: Iterable[Path], fallback_mpp: float | None = None) -> list[SlideRequest]:
+def collect_requests(inputs: Iterable[Location], fallback_mpp: float | None = None) -> list[SlideRequest]:
     """One request a slide, in the order given, however often it or its parts are named."""
     check_fallback(fallback_mpp)
     requests: dict[str, SlideRequest] = {}
@@ -46,19 +47,20 @@ def collect_requests(inputs: Iterable[Path], fallback_mpp: float | None = None) 
         if not found:
             raise UsageError(f"There are no slides in {source}.")
         for request in found:
-            path = parts_of(request.path)[0] if is_dicom(request.path) else request.path
-            request, key = replace(request, path=path, fallback_mpp=fallback_mpp), os.path.realpath(path)
+            path = request.path
+            path = parts_of(path)[0] if isinstance(path, Path) and is_dicom(path) else path
+            request, key = replace(request, path=path, fallback_mpp=fallback_mpp), full_name(path)
             requests[key] = _merged(requests.get(key, request), request)
     return list(requests.values())
 
 
-def _requests_in(source: Path) -> Iterator[SlideRequest]:
-    if os.path.isdir(source):
+def _requests_in(source: Location) -> Iterator[SlideRequest]:
+    if isinstance(source, Path) and os.path.isdir(source):
         yield from map(SlideRequest, slides_in(source))
     elif source.suffix.lower() in TABLE_SUFFIXES:
         check_cases_filled(rows := read_table(source, *columns.SLIDE))
         yield from parse_rows(rows, _listed)
-    elif os.path.exists(source):
+    elif isinstance(source, Url) or os.path.exists(source):
         yield SlideRequest(source)
     else:
         raise UsageError(f"{source} does not exist.")
@@ -70,7 +72,7 @@ def _listed(row: Row) -> SlideRequest:
             raise row.error(f"the column '{header}' seems to name another slide. Give each slide a row of its own.")
     path = row.path(row.column(columns.SLIDE))
     # A DICOM slide is often known by its folder.
-    if os.path.isdir(path) and len(inside := list(slides_in(path))) == 1:
+    if isinstance(path, Path) and os.path.isdir(path) and len(inside := list(slides_in(path))) == 1:
         (path,) = inside
     used = {row.column(names) for names in (columns.SLIDE, columns.MPP, columns.STAIN, columns.CORES, columns.CASE)}
     return SlideRequest(

@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Location, name_without_secrets, without_secrets
 from gleason_jax.tables import columns, sheets
 from gleason_jax.tables.columns import column_name
 from gleason_jax.tables.rows import Row, RowError, raise_together
@@ -16,6 +17,7 @@ from gleason_jax.tables.sheets import Line
 from gleason_jax.tables.values import DITTO, name_key
 
 _HEADER_WITHIN_LINES = 50
+_FILE_COLUMNS = frozenset((*columns.SLIDE, *columns.ANNOTATION, *columns.MASK))
 _SUMMARY = re.compile(
     r"((grand |sub ?-?)?totals?|sum|summe|gesamt|count|mean|average)( \w+)?:?( ?\(?(n ?= ?)?\d+( \w+)?\)?)?"
 )
@@ -34,13 +36,13 @@ class _Header(NamedTuple):
     position: int
 
 
-def read_table(path: Path, *keys: str) -> list[Row]:
+def read_table(path: Location, *keys: str) -> list[Row]:
     """The rows below the header that has one of `keys`. In a workbook, those of every visible sheet with one."""
     is_workbook = path.suffix.lower() in sheets.WORKBOOK_SUFFIXES
     return _workbook_rows(path, keys) if is_workbook else _text_rows(path, keys)
 
 
-def _text_rows(path: Path, keys: Sequence[str]) -> list[Row]:
+def _text_rows(path: Location, keys: Sequence[str]) -> list[Row]:
     text = sheets.read_text(path)
     headers = {
         mark: found for mark in sheets.DELIMITERS if (found := _find_header(sheets.text_lines(text, mark), keys))
@@ -53,7 +55,7 @@ def _text_rows(path: Path, keys: Sequence[str]) -> list[Row]:
     return _rows(path, str(path), lines, keys)
 
 
-def _workbook_rows(path: Path, keys: Sequence[str]) -> list[Row]:
+def _workbook_rows(path: Location, keys: Sequence[str]) -> list[Row]:
     book = sheets.workbook_sheets(path)
     tables = [
         replace(sheet, lines=sheet.lines[-header.position :])
@@ -79,7 +81,7 @@ def _workbook_rows(path: Path, keys: Sequence[str]) -> list[Row]:
     return [replace(row, fields=dict.fromkeys(headers, "") | dict(row.fields), headers=headers) for row in rows]
 
 
-def _no_header(path: Path, keys: Sequence[str], remark: str = "") -> UsageError:
+def _no_header(path: Location, keys: Sequence[str], remark: str = "") -> UsageError:
     return UsageError(f"{path} has no column named {keys[0]!r}.{remark}")
 
 
@@ -138,7 +140,7 @@ def _swallowing(lines: Sequence[Line], delimiter: str, keys: Sequence[str]) -> l
     return list(filter(swallows, lines))
 
 
-def _rows(path: Path, place: str, lines: Sequence[Line], keys: Sequence[str]) -> list[Row]:
+def _rows(path: Location, place: str, lines: Sequence[Line], keys: Sequence[str]) -> list[Row]:
     """`lines` starts with the header."""
     header = list(map(column_name, lines[0].cells))
     if repeated := [name for name, count in Counter(header).items() if name and count > 1]:
@@ -168,9 +170,11 @@ def _rows(path: Path, place: str, lines: Sequence[Line], keys: Sequence[str]) ->
             problem = "there are more fields than columns. Put quotes around text that holds the separator."
             errors.append(RowError(place, line.number, problem))
         elif any(fields.values()):
-            above = rows[-1].fields if rows else fields
+            above = {**rows[-1].fields, **rows[-1].links} if rows else fields
             fields = {name: above[name] if text.lower() in DITTO else text for name, text in fields.items()}
-            rows.append(row := Row(path, place, line.number, fields, written))
+            shown = {name: _without_secrets(name, text) for name, text in fields.items()}
+            links = {name: text for name, text in fields.items() if text != shown[name]}
+            rows.append(row := Row(path, place, line.number, shown, written, links))
             errors += filter(None, (_bad_cell(row, name) for name in written if name in columns.KNOWN))
     raise_together(errors)
     return rows
@@ -178,7 +182,12 @@ def _rows(path: Path, place: str, lines: Sequence[Line], keys: Sequence[str]) ->
 
 def _spaced(column: str, cell: str) -> str:
     """No-break spaces come with pasted text. Only a file's name may really have one."""
-    return cell if column in (*columns.SLIDE, *columns.ANNOTATION, *columns.MASK) else cell.replace("\xa0", " ")
+    return cell if column in _FILE_COLUMNS else cell.replace("\xa0", " ")
+
+
+def _without_secrets(column: str, cell: str) -> str:
+    """Cells are copied to tables, pages and messages."""
+    return name_without_secrets(cell) if column in _FILE_COLUMNS else without_secrets(cell)
 
 
 def _is_summary(first_cell: str, key_cell: str) -> bool:

@@ -5,11 +5,11 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Location, Url, locate
 from gleason_jax.tables import columns
 from gleason_jax.tables.values import MISSING, UNKNOWN, is_he, keyword
 
@@ -33,13 +33,15 @@ class RowError(UsageError):
 class Row:
     """Text by `column_name`. A column that the table lacks reads as empty."""
 
-    table: Path
+    table: Location
     # The table's path, with the sheet's name if the workbook has several.
     place: str
     line: int
     fields: Mapping[str, str]
     # Each column's header as the user wrote it.
     headers: Mapping[str, str]
+    # The cells as they were typed, where `fields` has a URL without its secrets.
+    links: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __getitem__(self, column: str) -> str:
         return self.fields.get(column, "")
@@ -95,8 +97,18 @@ class Row:
             raise self.error(f"{column} is '{text}', which is not a number.")
         return float(text.replace(",", "."))
 
-    def path(self, column: str) -> Path:
+    def path(self, column: str) -> Location:
         """Relative to the table. Backslashes separate folders too, and accents match in either Unicode form."""
+        typed = self.links.get(column) or self.required(column)
+        if isinstance(location := locate(typed), Url):
+            return location
+        if isinstance(self.table, Url):
+            return self.table.parent / typed.replace("\\", "/")
+        if typed.lower().startswith("file://"):
+            return location
+        # A file's name may look like a link.
+        if column in self.links and os.path.exists(self.table.parent / typed):
+            return self.table.parent / typed
         # Path's own expanduser raises for a name such as ~1.svs.
         text = os.path.expanduser(self.required(column).replace("\\", "/"))  # noqa: PTH111
         if text.isascii():

@@ -4,12 +4,12 @@ import csv
 import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Location
 
 WORKBOOK_SUFFIXES = frozenset({".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"})
 TABLE_SUFFIXES = WORKBOOK_SUFFIXES | {".csv", ".tsv", ".txt"}
@@ -32,9 +32,10 @@ class WorkbookSheet:
     lines: list[Line]
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Location) -> str:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with io.TextIOWrapper(path.open("rb"), encoding="utf-8-sig") as file:
+            return file.read()
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from error
     except OSError as error:
@@ -63,7 +64,7 @@ def _is_strict_csv(lines: list[str], delimiter: str) -> bool:
     return True
 
 
-def workbook_sheets(path: Path) -> list[WorkbookSheet]:
+def workbook_sheets(path: Location) -> list[WorkbookSheet]:
     if path.suffix.lower() == ".ods":
         raise UsageError(f"{path} is an ODS file, whose merged cells cannot be read. Save it as xlsx.")
     try:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Self
 
+from gleason_jax.common.locations import Location
 from gleason_jax.tables import StatedGrade, is_he
 from gleason_jax.tables.grades import Score
 
@@ -24,15 +24,15 @@ class DataOptions:
 class Source:
     """Labels come from the first of `label`, `squares`, `annotation` and `mask` that is set."""
 
-    image: Path
+    image: Location
     # Which of the data sets given it belongs to.
     data_set: int = 0
     # For the whole image, which makes it a patch.
     label: str | None = None
     # (x, y, side, label) in level-0 pixels.
     squares: tuple[tuple[float, float, float, str], ...] = ()
-    annotation: Path | None = None
-    mask: Path | None = None
+    annotation: Location | None = None
+    mask: Location | None = None
     mask_scheme: str | None = None
     mpp: float | None = None
     case: str | None = None

@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
+from gleason_jax.common.locations import Location
 from gleason_jax.slides.label_maps import MASK_SCHEMES
 from gleason_jax.slides.pixel_size import mpp_in
 from gleason_jax.tables import Row, StatedGrade, check_cases_filled, columns, parse_rows, read_table, stated_grade
@@ -17,10 +17,10 @@ _MASK_SCHEMES = {"": None, **{name: name for name in MASK_SCHEMES}}
 _IS_COARSE = {"": None, "coarse": True, "fine": False}
 
 
-def table_sources(table: Path) -> list[Source]:
+def table_sources(table: Location) -> list[Source]:
     """Rows with `x`, `y` and `size` are squares of a slide, and those of one slide become one source."""
-    sources: dict[Path, Source] = {}
-    squares: dict[Path, list[tuple[float, float, float, str]]] = {}
+    sources: dict[Location, Source] = {}
+    squares: dict[Location, list[tuple[float, float, float, str]]] = {}
 
     def enter(row: Row) -> None:
         source = row_source(row, row.path(row.column(_FILE_COLUMNS)))
@@ -38,7 +38,7 @@ def table_sources(table: Path) -> list[Source]:
     return with_case_grades(found, table)
 
 
-def row_source(row: Row, image: Path) -> Source:
+def row_source(row: Row, image: Location) -> Source:
     split, grade = row.choice("split", SPLITS, "train, tune or test"), stated_grade(row)
     if (case_grade := stated_grade(row, CASE_GRADE)) and not row.case:
         raise row.error(f"{CASE_GRADE} is filled in, but no case is named.")
