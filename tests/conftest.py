@@ -1,5 +1,5 @@
+import functools
 import os
-import shutil
 import site
 import subprocess
 import sys
@@ -11,6 +11,7 @@ import pytest
 from hypothesis import settings
 
 from tests import drawing
+from tests.browsers import PATIENCE_MS, start_browser
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -76,27 +77,32 @@ def launch():
 
 
 @pytest.fixture(scope="session")
-def browser():
+def browser_named():
+    """Each browser is started once, when it is first asked for."""
     sync_api = pytest.importorskip("playwright.sync_api")
-    if not (chromium := os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("there is no Chromium on the PATH; set CHROMIUM")
+    sync_api.expect.set_options(timeout=PATIENCE_MS)
     with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield functools.cache(functools.partial(start_browser, playwright))
+
+
+@pytest.fixture
+def browser(request, browser_named):
+    return browser_named(getattr(request, "param", "chromium"))
 
 
 @pytest.fixture
 def page(browser):
-    """It fails the test on a script error, an alert, a file that does not load, or a request to another host."""
-    opened, faults = browser.new_page(viewport={"width": 1360, "height": 900}), []
-    opened.on("pageerror", lambda error: faults.append(error))
-    opened.on("dialog", lambda dialog: (dialog.type == "alert" and faults.append(dialog), dialog.accept()))
-    opened.on("requestfailed", lambda request: request.url.startswith("file:") and faults.append(request))
-    opened.on(
-        "request",
-        lambda request: (
-            request.url.startswith(("file:", "data:", "blob:", "http://127.0.0.1:")) or faults.append(request)
-        ),
-    )
-    yield opened
-    opened.close()
+    """It fails the test on a script error, an alert, a file that does not load, or a request to another host.
+
+    So do further tabs, from `page.context.new_page()`. A test's own TLS certificate is accepted.
+    """
+    context, faults = browser.new_context(viewport={"width": 1360, "height": 900}, ignore_https_errors=True), []
+    local = ("file:", "data:", "blob:", "http://127.0.0.1:", "https://127.0.0.1:")
+    context.set_default_timeout(PATIENCE_MS)
+    context.on("weberror", lambda fault: faults.append(fault.error))
+    context.on("dialog", lambda dialog: (dialog.type == "alert" and faults.append(dialog), dialog.accept()))
+    context.on("requestfailed", lambda request: request.url.startswith("file:") and faults.append(request))
+    context.on("request", lambda request: request.url.startswith(local) or faults.append(request))
+    yield context.new_page()
+    context.close()
     assert not faults

@@ -14,14 +14,16 @@ from gleason_jax.assistant.database import Database
 from gleason_jax.models.folder import load_model
 from gleason_jax.web import accounts
 from tests.assistant.conftest import PASSWORD, picture
+from tests.browsers import in_both_browsers
 from tests.command import wait_for
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 GIVE_FILE = """([kind, content]) => {
   const files = new DataTransfer();
   files.items.add(new File([Uint8Array.from(atob(content), (c) => c.charCodeAt(0))], "patch.png"));
-  const options = { bubbles: true, cancelable: true, dataTransfer: files, clipboardData: files };
-  document.body.dispatchEvent(kind === "drop" ? new DragEvent(kind, options) : new ClipboardEvent(kind, options));
+  // Firefox's own ClipboardEvent cannot be given files.
+  const event = new Event(kind, { bubbles: true, cancelable: true });
+  document.body.dispatchEvent(Object.assign(event, { dataTransfer: files, clipboardData: files }));
 }"""
 
 
@@ -49,12 +51,11 @@ def make_accounts(folder, names):
             accounts.set_account(database, name, PASSWORD)
 
 
+@in_both_browsers
 def test_a_whole_case_in_the_browser(serve, page, tmp_path):
     from playwright.sync_api import expect
 
     make_accounts(tmp_path, ["reader"])
-    expect.set_options(timeout=120_000)
-    page.set_default_timeout(120_000)
     page.goto(serve()[1])
 
     def sign_in(password):
