@@ -91,18 +91,34 @@ def browser(request, browser_named):
 
 
 @pytest.fixture
-def page(browser):
-    """It fails the test on a script error, an alert, a file that does not load, or a request to another host.
+def open_page(browser):
+    """Opens a page in a browser profile of its own, with the options of Playwright's `new_context`.
 
-    So do further tabs, from `page.context.new_page()`. A test's own TLS certificate is accepted.
+    It fails the test on a script error, an alert, a file that does not load, or a request to another host. So do
+    further tabs, from `page.context.new_page()`. A test's own TLS certificate is accepted.
     """
-    context, faults = browser.new_context(viewport={"width": 1360, "height": 900}, ignore_https_errors=True), []
-    local = ("file:", "data:", "blob:", "http://127.0.0.1:", "https://127.0.0.1:")
-    context.set_default_timeout(PATIENCE_MS)
-    context.on("weberror", lambda fault: faults.append(fault.error))
-    context.on("dialog", lambda dialog: (dialog.type == "alert" and faults.append(dialog), dialog.accept()))
-    context.on("requestfailed", lambda request: request.url.startswith("file:") and faults.append(request))
-    context.on("request", lambda request: request.url.startswith(local) or faults.append(request))
-    yield context.new_page()
-    context.close()
+    local, faults = ("file:", "data:", "blob:", "http://127.0.0.1:", "https://127.0.0.1:"), []
+
+    def on_failure(request):
+        # Leaving a page aborts what it was still loading.
+        if request.url.startswith("file:") and "ABORTED" not in request.failure:
+            faults.append(request)
+
+    def open_one(**options):
+        defaults = {"viewport": {"width": 1360, "height": 900}, "ignore_https_errors": True}
+        context = stack.enter_context(browser.new_context(**defaults | options))
+        context.set_default_timeout(PATIENCE_MS)
+        context.on("weberror", lambda fault: faults.append(fault.error))
+        context.on("dialog", lambda dialog: (dialog.type == "alert" and faults.append(dialog), dialog.accept()))
+        context.on("requestfailed", on_failure)
+        context.on("request", lambda request: request.url.startswith(local) or faults.append(request))
+        return context.new_page()
+
+    with ExitStack() as stack:
+        yield open_one
     assert not faults
+
+
+@pytest.fixture
+def page(open_page):
+    return open_page()
