@@ -23,6 +23,7 @@ _EXPORTS = {
     "drop": "api.grading",
     "evaluate": "api.evaluation",
     "grade": "api.grading",
+    "load_results": "api.grading",
     "merge": "api.grading",
     "predict_case": "assistant.case_call",
     "regrade": "api.grading",
@@ -43,6 +44,7 @@ __all__ = [
     "drop",
     "evaluate",
     "grade",
+    "load_results",
     "merge",
     "predict_case",
     "regrade",
@@ -51,7 +53,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from gleason_jax.api.evaluation import evaluate
-    from gleason_jax.api.grading import Grader, drop, grade, merge, regrade
+    from gleason_jax.api.grading import Grader, drop, grade, load_results, merge, regrade
     from gleason_jax.api.training import TrainedModel, train
     from gleason_jax.assistant.case_call import CasePrediction, predict_case
     from gleason_jax.assistant.explaining import Explainer, Explanation
@@ -67,3 +69,8 @@ def __getattr__(name: str) -> object:
     if name not in _EXPORTS:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    """For completion in a notebook."""
+    return [*globals(), *__all__]

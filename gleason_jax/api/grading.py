@@ -1,10 +1,17 @@
 """Grading from Python."""
 
 import functools
+import itertools
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
-from gleason_jax.api.arguments import AnyPath, AnyPaths, as_locations, as_names
+import numpy as np
+from PIL import Image
+
+from gleason_jax.api.arguments import AnyPath, AnyPaths, as_list, as_locations, as_name, as_names
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import Context, Precision
 from gleason_jax.grading.result import SlideResult
@@ -15,12 +22,18 @@ from gleason_jax.results.dropping import drop_rows
 from gleason_jax.results.plans import Shard
 from gleason_jax.results.run import Run
 from gleason_jax.results.store import ResultStore
+from gleason_jax.slides.arrays import ArraySlide, is_image
+from gleason_jax.slides.pixel_size import check_fallback
 from gleason_jax.slides.readers import DEFAULT_TIMEOUT, start_reader
 from gleason_jax.slides.requests import collect_requests
 
 if TYPE_CHECKING:
     from gleason_jax.inference.engine import Engine
     from gleason_jax.pipeline.job import OnProgress
+
+Input = AnyPath | np.ndarray | Image.Image
+
+_ARRAYS_FOLDER = "arrays"
 
 
 class Grader:
@@ -33,7 +46,7 @@ class Grader:
             if value is not None and value not in get_args(choices):
                 raise UsageError(f"The {name} is '{value}'; it must be {' or '.join(get_args(choices))}.")
         self.model = _trained_model(model)
-        self._folder, self._context, self._precision = model and str(model), context, precision
+        self._folder, self._context, self._precision = model and as_name(model), context, precision
 
     @functools.cached_property
     def engine(self) -> "Engine":
@@ -45,8 +58,8 @@ class Grader:
 
     def grade(
         self,
-        inputs: AnyPaths,
-        out: AnyPath,
+        inputs: Input | Iterable[Input],
+        out: AnyPath | None = None,
         *,
         mpp: float | None = None,
         on_progress: "OnProgress | None" = None,
@@ -55,12 +68,34 @@ class Grader:
         ray: str | None = None,
         timeout: float = DEFAULT_TIMEOUT,
     ) -> Run:
-        """Grades slides, folders and manifests into the folder `out`. The options are those of the command.
+        """Grades slides, folders, manifests and images in memory. The options are those of the command.
 
+        Without the folder `out`, the results are kept in memory alone. An image needs `mpp`, its µm per pixel.
         A bad slide is a failed result; a bad argument raises `UsageError` before any slide is read.
         """
         if not 0 < timeout <= 86_400:
             raise UsageError(f"The timeout is {timeout:g}; it must be above 0 and at most 86,400 seconds.")
+        slides = _checked(inputs, mpp, is_remote=bool(ray) and out is None)
+        options = mpp, on_progress, resume, shard, ray, timeout
+        if out is not None:
+            return self._grade(_kept_with_results(slides, Path(out)), Path(out), *options)
+        # The same way as with a folder, so that the results are the same.
+        with tempfile.TemporaryDirectory(prefix="gleason-jax-") as scratch:
+            files = [one if isinstance(one, str) else str(one.write(Path(scratch, one.name))) for one in slides]
+            names = {file: one.name for file, one in zip(files, slides, strict=True) if isinstance(one, ArraySlide)}
+            return _in_memory(self._grade(files, Path(scratch, "results"), *options), names)
+
+    def _grade(
+        self,
+        inputs: list[str],
+        out: Path,
+        mpp: float | None,
+        on_progress: "OnProgress | None",
+        resume: bool,
+        shard: str | None,
+        ray: str | None,
+        timeout: float,
+    ) -> Run:
         paths = as_locations(inputs)
         part, requests = Shard.parse(shard) if shard is not None else Shard(), collect_requests(paths, mpp)
         arguments = {
@@ -71,7 +106,7 @@ class Grader:
         from gleason_jax.pipeline.job import Job, run_job
         from gleason_jax.pipeline.worker import Worker
 
-        job = Job(self.model, requests, Path(out), part, resume, arguments)
+        job = Job(self.model, requests, out, part, resume, arguments)
         if engine:
             return run_job(job, Worker(engine, timeout), on_progress)
         from gleason_jax.pipeline import cluster
@@ -81,8 +116,8 @@ class Grader:
 
 
 def grade(
-    inputs: AnyPaths,
-    out: AnyPath,
+    inputs: Input | Iterable[Input],
+    out: AnyPath | None = None,
     *,
     model: AnyPath | None = None,
     mpp: float | None = None,
@@ -109,10 +144,13 @@ def regrade(folder: AnyPath, model: AnyPath | None = None, out: AnyPath | None =
 def merge(folder: AnyPath) -> Run:
     """Writes the tables of `folder` anew from all its runs and shards, and gives their rows."""
     store = ResultStore(Path(folder))
-    rows = store.write_tables()
-    return Run(
-        tuple(row.result for row in rows), store.table, missing_shards=tuple(map(str, store.missing_shards(rows)))
-    )
+    return store.as_run(store.write_tables())
+
+
+def load_results(folder: AnyPath) -> Run:
+    """The results in `folder`, from all its runs and shards. Nothing is written."""
+    store = ResultStore(Path(folder))
+    return store.as_run(store.rows())
 
 
 def drop(folder: AnyPath, slides: AnyPaths) -> tuple[SlideResult, ...]:
@@ -128,3 +166,44 @@ def _trained_model(folder: AnyPath | None) -> Model:
     if not model.settings.trained:
         raise UsageError(f"The model in {folder} has random weights, so its grades would mean nothing.")
     return model
+
+
+def _checked(inputs: Any, mpp: float | None, is_remote: bool) -> list[str | ArraySlide]:
+    """Each input as a name or as an image. `is_remote` says that other machines would have to read scratch files."""
+    given, numbers = [inputs] if is_image(inputs) else as_list(inputs), itertools.count(1)
+    slides = [ArraySlide(one, f"array {next(numbers)}") if is_image(one) else as_name(one) for one in given]
+    if any(isinstance(one, ArraySlide) for one in slides):
+        if mpp is None:
+            raise UsageError("An image in memory has no pixel size. Give its µm per pixel as mpp, such as mpp=0.5.")
+        if is_remote:
+            raise UsageError("A cluster cannot read an image in memory. Give `out`, a folder that all nodes share.")
+        check_fallback(mpp)
+    return slides
+
+
+def _kept_with_results(slides: list[str | ArraySlide], out: Path) -> list[str]:
+    """Images become files in the results folder, since its pages and reviews read the slides again."""
+    files, taken = [], set[Path]()
+    for one in slides:
+        if isinstance(one, ArraySlide):
+            if not taken:
+                (ResultStore.create(out).folder / _ARRAYS_FOLDER).mkdir(exist_ok=True)
+            taken.add(path := one.keep_in(out / _ARRAYS_FOLDER, taken))
+        files.append(one if isinstance(one, str) else str(path))
+    return files
+
+
+def _in_memory(run: Run, names: Mapping[str, str]) -> Run:
+    """The run without its folder. `names` replace the paths of slides that go with it."""
+    folder = run.table.parent
+    by_slide = {}
+    for result in run.listed:
+        files = {
+            kind: (folder / path).read_bytes() for kind in ("heatmap", "overlay") if (path := getattr(result, kind))
+        }
+        renamed = replace(
+            result, slide=names.get(result.slide, result.slide), heatmap="", overlay="", tissue_picture=""
+        )
+        by_slide[result.slide] = renamed.with_files(files)
+    slides = tuple(by_slide[result.slide] for result in run.slides)
+    return replace(run, slides=slides, folder=None, listed=tuple(by_slide.values()))

@@ -1,16 +1,15 @@
 """`gleason-jax grade`, `regrade`, `merge`, `drop` and `demo`."""
 
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gleason_jax.cli import console
-from gleason_jax.common.vocabulary import GRADES, NOT_A_DEVICE, Context, Precision
+from gleason_jax.common.vocabulary import NOT_A_DEVICE, Context, Precision
 
 if TYPE_CHECKING:
-    from gleason_jax import Run, SlideResult
+    from gleason_jax import Run
 
 _SLIDES_LISTED = 20
 _VOLUME = "Many slides"
@@ -108,35 +107,16 @@ def _conclude(run: "Run", notice: str = "") -> None:
     is_short = len(run.slides) <= _SLIDES_LISTED
     for result in run.slides if is_short else run.failed[:_SLIDES_LISTED]:
         style = {"graded": None, "failed": "red"}.get(result.status, "yellow")
-        console.out.print(console.printable(f"{result.slide}: {_describe(result)}"), style=style)
-    counts = Counter(result.grade or result.status for result in run.slides)
-    tally = ", ".join(
-        f"{counts[name]} {name}" for name in (*GRADES, "no_tissue", "other_stain", "failed") if counts[name]
-    )
-    flagged = sum(bool(result.flags) for result in run.slides)
-    slides = f"{len(run.slides)} slide{'s' * (len(run.slides) != 1)}"
-    console.out.print(f"{slides}: {tally or 'nothing to do'}." + f" {flagged} flagged." * bool(flagged))
+        console.out.print(console.printable(f"{result.slide}: {result.summary}"), style=style)
+    console.out.print(run.summary)
     if run.seconds:
         kept = f" {run.kept} kept from earlier runs." * bool(run.kept)
         limit = f" {run.compile_seconds:.1f} s of it was compiling, and the limit was {run.limit}." * bool(run.limit)
         console.out.print(f"It took {run.seconds:.1f} s.{limit}{kept}")
-    for note in run.notes:
-        console.out.print(console.printable(note), style="yellow")
-    if run.missing_shards:
-        console.out.print(f"Shards that have not finished: {', '.join(run.missing_shards)}.", style="yellow")
+    for remark in run.remarks:
+        console.out.print(console.printable(remark), style="yellow")
     console.out.print(
         console.printable(f"Table: {run.table}. To see the slides: gleason-jax report {run.table.parent}")
     )
     console.out.print(console.printable(f"{notice} {NOT_A_DEVICE}".strip()), style="yellow")
     raise typer.Exit(1 if run.failed else 0)
-
-
-def _describe(result: "SlideResult") -> str:
-    if not (grading := result.grading):
-        return " ".join([f"{result.status}.", result.message, *result.flags.values()])
-    certainty = f"p = {grading.probabilities[grading.grade]:.2f}" if grading.probabilities else "by the ISUP rule"
-    text = f"{grading.grade} ({certainty}) in {result.tissue_mm2:.1f} mm²"
-    if grading.is_tumor:
-        patterns = f"GP3 {grading.gp3_pct:.0f}%, GP4 {grading.gp4_pct:.0f}%, GP5 {grading.gp5_pct:.0f}%"
-        text += f"; Gleason {grading.gleason_score}, {grading.tumor_pct:.1f}% tumor; {patterns}"
-    return text + f"; flags: {', '.join(result.flags)}" * bool(result.flags)

@@ -49,13 +49,17 @@ class Heatmap:
     @classmethod
     def load(cls, path: Path) -> Self:
         """A file that is there but damaged raises `ValueError`."""
+        return cls.from_npz(path.read_bytes(), path.name)
+
+    @classmethod
+    def from_npz(cls, content: bytes, name: str = "The heatmap") -> Self:
         try:
-            with path.open("rb") as file, np.load(file) as stored:
+            with np.load(io.BytesIO(content)) as stored:
                 if stored["format_version"] != FORMAT_VERSION:
                     raise ValueError(
                         f"its format is version {stored['format_version']}; upgrade gleason-jax to read it"
                     )
-                pitch_px, origin_px = (tuple(stored[name].tolist()) for name in ("pitch_px", "origin_px"))
+                pitch_px, origin_px = (tuple(stored[key].tolist()) for key in ("pitch_px", "origin_px"))
                 return cls(stored["probabilities"], pitch_px, origin_px, stored.get("tissue_share"))
         except (KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{path.name} is damaged") from error
+            raise ValueError(f"{name} is damaged") from error

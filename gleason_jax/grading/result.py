@@ -1,10 +1,21 @@
 """All that is said of one slide."""
 
+import copy
+import io
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar, Self
 
-from gleason_jax.common.vocabulary import Status
+import numpy as np
+from PIL import Image
+
+from gleason_jax.common import notebook
+from gleason_jax.common.errors import UsageError
+from gleason_jax.common.vocabulary import NOT_A_DEVICE, Status
 from gleason_jax.grading.cores import Core
 from gleason_jax.grading.grade import Grading
+from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.pieces import Piece
 from gleason_jax.grading.thresholds import Thresholds
 
@@ -23,7 +34,7 @@ class Quality:
 
 @dataclass(frozen=True)
 class SlideResult:
-    """`grading` is set only if `status` is "graded". The files' paths are relative to the run's folder."""
+    """`grading` is set only if `status` is "graded". The files' paths are relative to the run's folder, or empty."""
 
     slide: str
     status: Status
@@ -59,9 +70,44 @@ class SlideResult:
     seen_in_training: bool | None = None
     content: str = ""
 
+    # Set by `with_files`. It is no field, because where the files lie is neither stored nor compared.
+    _files: ClassVar[Mapping[str, Path | bytes]] = {}
+
     @property
     def grade(self) -> str | None:
         return self.grading.grade if self.grading else None
+
+    @property
+    def probabilities(self) -> np.ndarray | None:
+        """`[rows, columns, 4]`: each cell's non-tumor, GP3, GP4 and GP5, or NaN off the tissue. Read at each use."""
+        return self._heatmap().probabilities if self.grading else None
+
+    @property
+    def origin_px(self) -> tuple[float, float] | None:
+        """Where the first cell of `probabilities` has its top left corner: x and y in level-0 pixels."""
+        return self._heatmap().origin_px if self.grading else None
+
+    @property
+    def pitch_px(self) -> tuple[float, float] | None:
+        """A cell's width and height in level-0 pixels. That in row r, column c starts at origin + (c, r) × pitch."""
+        return self._heatmap().pitch_px if self.grading else None
+
+    @property
+    def picture(self) -> Image.Image | None:
+        """The tissue, with each tumor cell tinted by its pattern, above a legend."""
+        return Image.open(io.BytesIO(self._read("overlay"))) if self.grading else None
+
+    @property
+    def summary(self) -> str:
+        """The result in one line."""
+        if not (grading := self.grading):
+            return " ".join([f"{self.status}.", self.message, *self.flags.values()])
+        certainty = f"p = {grading.probabilities[grading.grade]:.2f}" if grading.probabilities else "by the ISUP rule"
+        text = f"{grading.grade} ({certainty}) in {self.tissue_mm2:.1f} mm²"
+        if grading.is_tumor:
+            patterns = f"GP3 {grading.gp3_pct:.0f}%, GP4 {grading.gp4_pct:.0f}%, GP5 {grading.gp5_pct:.0f}%"
+            text += f"; Gleason {grading.gleason_score}, {grading.tumor_pct:.1f}% tumor; {patterns}"
+        return text + f"; flags: {', '.join(self.flags)}" * bool(self.flags)
 
     @property
     def core_count(self) -> int | None:
@@ -71,3 +117,41 @@ class SlideResult:
     def has_cores_for(self, stated_cores: int | None) -> bool:
         """False if the cores were found under another stated number."""
         return not self.cores or self.stated_cores == stated_cores
+
+    def with_files(self, files: Mapping[str, Path | bytes]) -> Self:
+        """A copy that can read its "heatmap" and "overlay", each from a path or from memory."""
+        object.__setattr__(result := copy.copy(self), "_files", files)
+        return result
+
+    def _heatmap(self) -> Heatmap:
+        return Heatmap.from_npz(self._read("heatmap"), f"The heatmap of {self.slide}")
+
+    def _read(self, kind: str) -> bytes:
+        if isinstance(file := self._files.get(kind), bytes):
+            return file
+        if not (file and file.is_file()):
+            raise UsageError(
+                f"The {kind} of {self.slide} is not at hand. If its folder has moved or was graded again, "
+                "open it with gleason_jax.load_results."
+            )
+        return file.read_bytes()
+
+    def _repr_html_(self) -> str:
+        parts = [notebook.paragraphs(self.summary)]
+        if self.grading:
+            parts.append(notebook.paragraphs(*self.flags.values()))
+            cores = [
+                (
+                    number,
+                    one.grading.gleason_score or one.grading.grade,
+                    f"{one.length_mm:.1f}",
+                    f"{one.involved_pct:.0f}",
+                )
+                for number, one in enumerate(self.cores, start=1)
+            ]
+            parts.append(notebook.table(("core", "score", "length_mm", "involved_pct"), cores))
+            try:
+                parts.append(notebook.picture(self._read("overlay"), "The tissue, with tumor tinted by its pattern"))
+            except UsageError as error:
+                parts.append(notebook.paragraphs(str(error)))
+        return notebook.display(self.slide, *parts, notebook.paragraphs(f"{self.notice} {NOT_A_DEVICE}".strip()))

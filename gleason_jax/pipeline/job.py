@@ -87,16 +87,14 @@ def run_job(job: Job, workforce: Workforce, on_progress: OnProgress | None = Non
         )
         rows = store.write_tables()
     listed = {row.planned.key: row.planned for row in rows}
-    return Run(
-        tuple(listed.get(slides[n].key, slides[n]).shown(results[n]) for n in own),
-        store.table,
-        time.perf_counter() - started,
-        clock.compile_seconds,
-        dict(clock.seconds),
-        kept,
-        clock.limit,
-        tuple(map(str, store.missing_shards(rows))),
-        tuple(planner.notes(slides, dropped, uncased)),
+    return replace(
+        store.as_run(rows, (listed.get(slides[n].key, slides[n]).shown(results[n]) for n in own)),
+        seconds=time.perf_counter() - started,
+        compile_seconds=clock.compile_seconds,
+        stage_seconds=dict(clock.seconds),
+        kept=kept,
+        limit=clock.limit,
+        notes=tuple(planner.notes(slides, dropped, uncased)),
     )
 
 

@@ -60,8 +60,11 @@ def regrade_folder(folder: Path, model: Model, out: Path) -> Run:
         for (planned, entry), slide in zip(stored, finished, strict=True):
             target.add(planned, entry.source, slide)
     finally:
-        shown = results_by_key(target.write_tables())
-    return Run(tuple(shown[row.planned.key] for row in rows), target.table, time.perf_counter() - started)
+        listed = target.write_tables()
+    shown = results_by_key(listed)
+    return replace(
+        target.as_run(listed, (shown[row.planned.key] for row in rows)), seconds=time.perf_counter() - started
+    )
 
 
 def check_networks(result: SlideResult, model: Model) -> None:

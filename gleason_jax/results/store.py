@@ -7,7 +7,7 @@ what they were made from, a slide's journal line comes last, and each shard has 
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from gleason_jax.common.files import digest, replacing
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.results import journal, report_pages
 from gleason_jax.results.plans import Plan, PlannedSlide, Shard
+from gleason_jax.results.run import Run
 from gleason_jax.results.slide_files import FILES, FinishedSlide
 from gleason_jax.results.tables import TABLES, write_tables
 from gleason_jax.slides.folders import RESULTS_MARKER
@@ -131,6 +132,18 @@ class ResultStore:
         if Path(path).parent.as_posix() not in {folder for folder, _ in FILES.values()}:
             raise UsageError(f"The journal in {self.folder} names {path}, which is none of its files.")
         return self.folder / path
+
+    def with_files(self, result: SlideResult) -> SlideResult:
+        """The result as Python programs get it. It finds its files whatever their working folder becomes."""
+        return result.with_files(
+            {kind: self.file(path).absolute() for kind in FILES if (path := getattr(result, kind))}
+        )
+
+    def as_run(self, rows: Sequence[ListedSlide], slides: Iterable[SlideResult] | None = None) -> Run:
+        """A run that left the tables with `rows`. Its own `slides` are all of them by default."""
+        listed = tuple(self.with_files(row.result) for row in rows)
+        own = listed if slides is None else tuple(map(self.with_files, slides))
+        return Run(own, self.folder, missing_shards=tuple(map(str, self.missing_shards(rows))), listed=listed)
 
     def rows(self) -> list[ListedSlide]:
         """In the order in which the slides were first named."""

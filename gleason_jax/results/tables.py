@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Literal, get_args
 
+from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.grading.case_result import CaseResult, gather_cases
 from gleason_jax.grading.cases import count_positive
@@ -12,7 +14,8 @@ from gleason_jax.grading.pieces import Piece
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.tables import column_name, looks_like_formula, write_table
 
-TABLES = ("grades.csv", "pieces.csv", "cases.csv", "cores.csv")
+TableName = Literal["grades", "pieces", "cases", "cores"]
+TABLES = tuple(f"{name}.csv" for name in get_args(TableName))
 
 Fields = dict[str, object]
 
@@ -42,21 +45,41 @@ _CORE_COLUMNS = (
     *("sections", "pieces"),
 )
 _OWN_COLUMNS = frozenset(map(column_name, (*_SLIDE_COLUMNS, *_PIECE_COLUMNS, *_CASE_COLUMNS, *_CORE_COLUMNS)))
+# All other columns hold text.
+COUNT_COLUMNS = frozenset(
+    (
+        *("grade_group", "overall_grade_group", "slides", "graded_slides", "tumor_slides", "cores", "positive_cores"),
+        *("core_on_slide", "sections", "pieces", "piece", *_BOX),
+    )
+)
+MEASURE_COLUMNS = frozenset(
+    (*_GRADE[1:], *_AMOUNTS, *_LENGTHS, "mpp", "involved_pct", "greatest_involved_pct", "greatest_tumor_length_mm")
+)
 
 
 def write_tables(folder: Path, results: Sequence[SlideResult]) -> None:
-    """Writes all four. A manifest's other columns follow ours in each."""
+    for name, file in zip(get_args(TableName), TABLES, strict=True):
+        write_table(folder / file, *tabulate(name, results))
+
+
+def tabulate(name: str, results: Sequence[SlideResult]) -> tuple[list[str], Iterator[Fields]]:
+    """A table's columns and rows. A manifest's other columns follow ours."""
+    columns: Sequence[str]
+    rows: Iterable[tuple[Fields, Mapping[str, str]]]
+    match name:
+        case "grades":
+            columns, rows = _SLIDE_COLUMNS, ((slide_row(one), one.other_columns) for one in results)
+        case "pieces":
+            columns, rows = _PIECE_COLUMNS, ((row, one.other_columns) for one in results for row in _piece_rows(one))
+        case "cores":
+            columns, rows = _CORE_COLUMNS, ((row, one.other_columns) for one in results for row in _core_rows(one))
+        case "cases":
+            columns, rows = _CASE_COLUMNS, ((case_row(case), case.other_columns) for case in gather_cases(results))
+        case _:
+            raise UsageError(f"There is no table '{name}'. The tables are {', '.join(get_args(TableName))}.")
     headers = _other_headers(results)
-
-    def write(name: str, columns: Sequence[str], rows: Iterable[tuple[Fields, Mapping[str, str]]]) -> None:
-        whole = (row | {headers[header]: text for header, text in others.items()} for row, others in rows)
-        write_table(folder / name, [*columns, *dict.fromkeys(headers.values())], whole)
-
-    slides, pieces, cases, cores = TABLES
-    write(slides, _SLIDE_COLUMNS, ((slide_row(one), one.other_columns) for one in results))
-    write(pieces, _PIECE_COLUMNS, ((row, one.other_columns) for one in results for row in _piece_rows(one)))
-    write(cores, _CORE_COLUMNS, ((row, one.other_columns) for one in results for row in _core_rows(one)))
-    write(cases, _CASE_COLUMNS, ((case_row(case), case.other_columns) for case in gather_cases(results)))
+    whole = (row | {headers[header]: text for header, text in others.items()} for row, others in rows)
+    return [*columns, *dict.fromkeys(headers.values())], whole
 
 
 def slide_row(result: SlideResult) -> Fields:

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
@@ -31,6 +31,8 @@ UNSUPPORTED_SUFFIXES = frozenset(
 )
 # A folder with this file holds our own results, whose overlays are no slides.
 RESULTS_MARKER = "results.jsonl"
+# `a_mask.tiff` holds the labels of the slide `a`.
+MASK_ENDINGS = ("_mask.tiff", "_mask.tif", "_mask.png")
 
 _RESULT_PICTURES = ("overlays", "tissue", "report", "qupath")
 _SLIDE_SUFFIXES = TIFF_SUFFIXES | OPENSLIDE_SUFFIXES | UNSUPPORTED_SUFFIXES
@@ -38,10 +40,11 @@ ALL_SUFFIXES = _SLIDE_SUFFIXES | PICTURE_SUFFIXES | {".dcm", ".dicom"}
 _SERIES_UID_TAG = 0x0020000E
 
 
-def slides_in(folder: Path) -> Iterator[Path]:
+def slides_in(folder: Path, on_mask: Callable[[Path], None] = lambda _path: None) -> Iterator[Path]:
     """Slides in a folder and its subfolders, unsupported ones included, without their parts and sidecar files.
 
     PNG and JPEG files count only in a folder without slides: beside slides they are previews.
+    `on_mask` is told of each file that is left out because it is named like a mask.
     """
     try:
         entries = _visible(folder)
@@ -49,6 +52,9 @@ def slides_in(folder: Path) -> Iterator[Path]:
         raise UsageError(f"{folder} cannot be listed: {error.strerror}.") from error
     # A Zarr slide is a folder.
     files = [path for path in entries if not path.is_dir() or path.suffix.lower() == ".zarr"]
+    for mask in filter(_is_mask, files):
+        on_mask(mask)
+    files = [path for path in files if not _is_mask(path)]
     slides = [p for p in files if p.suffix.lower() in _SLIDE_SUFFIXES or (is_dicom(p) and parts_of(p)[0] == p)]
     yield from slides or (path for path in files if path.suffix.lower() in PICTURE_SUFFIXES)
     skipped = {path.with_suffix("") for path in slides if path.suffix.lower() == ".mrxs"} | set(slides)
@@ -57,7 +63,7 @@ def slides_in(folder: Path) -> Iterator[Path]:
     for path in entries:
         is_loop = path.is_symlink() and folder.resolve().is_relative_to(path.resolve())
         if path.is_dir() and path not in skipped and not is_loop and not (path / RESULTS_MARKER).exists():
-            yield from slides_in(path)
+            yield from slides_in(path, on_mask)
 
 
 def parts_of(slide: Path) -> list[Path]:
@@ -101,6 +107,10 @@ def _dicom_series(folder: Path, _changed_ns: int) -> dict[str, list[str]]:
                 series = f"/{path.name}"
             by_series[series].append(path.name)
     return {name: names for names in by_series.values() for name in names}
+
+
+def _is_mask(path: Path) -> bool:
+    return path.name.lower().endswith(MASK_ENDINGS)
 
 
 def _visible(folder: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """From the slides, folders and manifests that a user names to the list of slides to grade."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -10,6 +11,8 @@ from gleason_jax.common.locations import Location, Url, full_name
 from gleason_jax.slides.folders import is_dicom, parts_of, slides_in
 from gleason_jax.slides.pixel_size import check_fallback, mpp_in
 from gleason_jax.tables import TABLE_SUFFIXES, Row, check_cases_filled, columns, is_he, name_key, parse_rows, read_table
+
+_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,7 @@ def collect_requests(inputs: Iterable[Location], fallback_mpp: float | None = No
 
 def _requests_in(source: Location) -> Iterator[SlideRequest]:
     if isinstance(source, Path) and os.path.isdir(source):
-        yield from map(SlideRequest, slides_in(source))
+        yield from map(SlideRequest, _slides_but_masks(source))
     elif source.suffix.lower() in TABLE_SUFFIXES:
         check_cases_filled(rows := read_table(source, *columns.SLIDE))
         yield from parse_rows(rows, _listed)
@@ -64,6 +67,16 @@ def _requests_in(source: Location) -> Iterator[SlideRequest]:
         yield SlideRequest(source)
     else:
         raise UsageError(f"{source} does not exist.")
+
+
+def _slides_but_masks(folder: Path) -> list[Path]:
+    """A real slide may be named like a mask, so the user is told."""
+    masks: list[Path] = []
+    slides = list(slides_in(folder, masks.append))
+    if masks:
+        names = ", ".join(map(str, masks[:_NAMED])) + f" and {len(masks) - _NAMED:,} more" * (len(masks) > _NAMED)
+        logging.getLogger(__name__).warning("Left out as masks: %s. To grade such a file, name it itself.", names)
+    return slides
 
 
 def _listed(row: Row) -> SlideRequest:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.slides.annotations import ANNOTATION_SUFFIXES
-from gleason_jax.slides.folders import PICTURE_SUFFIXES, slides_in
+from gleason_jax.slides.folders import MASK_ENDINGS, PICTURE_SUFFIXES, slides_in
 from gleason_jax.slides.label_maps import MASK_SCHEMES
 from gleason_jax.slides.labels import is_label_name, resolve_labels
 from gleason_jax.slides.pixel_size import check_fallback
@@ -16,7 +16,6 @@ from gleason_jax.training.data import public_sets
 from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.data.source_tables import table_sources
 
-_MASK_ENDINGS = ("_mask.tiff", "_mask.tif", "_mask.png")
 _NAMED = 20
 
 
@@ -53,8 +52,7 @@ def _sources_in(path: Path, options: DataOptions) -> list[Source]:
         return public_sets.panda_sources(path)
     if public_sets.is_sicap(path):
         return public_sets.sicap_sources(path)
-    images = [image for image in slides_in(path) if not image.name.lower().endswith(_MASK_ENDINGS)]
-    return [_in_class_folder(_with_sidecars(image), path, options) for image in images]
+    return [_in_class_folder(_with_sidecars(image), path, options) for image in slides_in(path)]
 
 
 def _with_sidecars(image: Path) -> Source:
@@ -62,12 +60,12 @@ def _with_sidecars(image: Path) -> Source:
     found = [
         image.with_name(name + ending)
         for name in (image.stem, image.name)
-        for ending in (*ANNOTATION_SUFFIXES, *_MASK_ENDINGS)
+        for ending in (*ANNOTATION_SUFFIXES, *MASK_ENDINGS)
         if image.with_name(name + ending).is_file()
     ]
     if len(found) > 1:
         raise UsageError(f"{image} has both {found[0].name} and {found[1].name}. List the one to use in a table.")
-    if found and found[0].name.endswith(_MASK_ENDINGS):
+    if found and found[0].name.endswith(MASK_ENDINGS):
         return Source(image, mask=found[0])
     return Source(image, annotation=found[0] if found else None)
 
