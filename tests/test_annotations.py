@@ -7,7 +7,7 @@ import pytest
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.grading.heatmap import Heatmap
-from gleason_jax.reports.exports import class_regions, write_geojson
+from gleason_jax.reports.exports import as_geojson, class_regions
 from gleason_jax.slides.annotations import read_regions
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.label_maps import map_annotations
@@ -175,6 +175,7 @@ def test_geojson_counts_from_a_sparse_tiffs_first_tiles_both_ways(tmp_path):
     with open_slide(
         write_pages(tmp_path / "s.tif", page_of_tiles(core(512, 1024), dict.fromkeys(missing), 1))
     ) as slide:
-        write_geojson(drawn, class_regions(cells, np.array([2])), Heatmap(cells, (128, 128)), slide.qupath_origin_px)
+        regions = class_regions(cells, np.array([2]))
+        drawn.write_text(as_geojson(regions, Heatmap(cells, (128, 128)), slide.qupath_origin_px))
         assert read_regions(drawn)[0].box.bounds == (128, 128, 256, 256)
         np.testing.assert_array_equal(map_annotations(drawn, {}, slide, IS_TISSUE)[::8, ::8] == Label.GP4, cells)

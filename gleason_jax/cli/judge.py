@@ -9,6 +9,7 @@ import typer
 from gleason_jax.cli import console
 from gleason_jax.cli.grade import Results
 from gleason_jax.cli.summaries import print_comparison, print_table, say
+from gleason_jax.common.errors import UsageError
 
 _NAMED = 5
 _LISTED = 20
@@ -19,22 +20,45 @@ Page = Annotated[Path | None, typer.Option("--report", help="Write an HTML page 
 
 def report(
     results: Results,
+    detail: Annotated[
+        float | None,
+        typer.Option(min=0.1, max=8, metavar="UM", help="The tissue's µm per pixel in the pages. Default: 2."),
+    ] = None,
+    small: Annotated[bool, typer.Option("--small", help="Show only an 8 µm/px picture and the close-ups.")] = False,
     close_ups: Annotated[int, typer.Option(min=0, max=20, help="Close-ups a slide. They are read from the slide.")] = 4,
     model: Annotated[Path | None, typer.Option(help="The model, for results of version 0.1 only.")] = None,
 ) -> None:
-    """Write pages that open offline, and exports for QuPath, into a results folder."""
+    """Write pages that open offline, and exports for QuPath, into a results folder.
+
+    Example: gleason-jax report results
+
+    Example: gleason-jax report results --small
+    """
     from gleason_jax.models.folder import STARTER, load_model
     from gleason_jax.reports.cohort import write_report
+    from gleason_jax.reports.tile_folders import USUAL_DETAIL_UM
 
     with console.reporting_errors(), console.task_progress() as on_progress:
+        if small and detail:
+            raise UsageError("Give --small or --detail, not both.")
         written = write_report(
-            results, load_model(model or STARTER), close_ups, lambda *counts: on_progress("Pages", *counts)
+            results,
+            load_model(model or STARTER),
+            close_ups,
+            lambda *counts: on_progress("Pages", *counts),
+            None if small else detail or USUAL_DETAIL_UM,
         )
-    for slide, problem in list(written.problems.items())[:_NAMED]:
-        console.out.print(console.printable(f"{slide} has no page: {problem}"), style="red")
-    console.out.print(
-        console.printable(f"Open {written.index}. Slide pages: {written.pages}. Exports: {results / 'qupath'}.")
-    )
+    for found, fault, style in (
+        (written.missing_pixels, "is not shown in full", "yellow"),
+        (written.problems, "has no page", "red"),
+    ):
+        for slide, cause in list(found.items())[:_NAMED]:
+            say(f"{slide} {fault}: {cause}", style)
+        if len(found) > _NAMED:
+            say(f"So it is with {len(found) - _NAMED:,} more. The pages give each cause.", style)
+    if written.unused_tiles:
+        say(f"The tiles of an earlier report were kept. Delete {written.unused_tiles} if you do not need them.")
+    say(f"Open {written.index}. Slide pages: {written.pages}. Exports: {results / 'qupath'}.")
     raise typer.Exit(1 if written.problems else 0)
 
 

@@ -1,7 +1,7 @@
-"""A results folder as static pages: one for the cohort, and one for each graded slide and each case."""
+"""A results folder as static pages: one for the cohort, and one for each slide and each case."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,107 +10,111 @@ from gleason_jax.common.errors import UsageError
 from gleason_jax.common.threads import map_ahead, usable_cores
 from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.grading.case_result import gather_cases
-from gleason_jax.grading.result import SlideResult
 from gleason_jax.models.model import Model
 from gleason_jax.reports.case_page import write_case_page
 from gleason_jax.reports.html import PAGES, write_page
-from gleason_jax.reports.slide_page import SlideMap, SlideReporter
-from gleason_jax.results.report_pages import (
-    INDEX_PAGE,
-    REPORT_FOLDER,
-    REPORT_MARKER,
-    case_page,
-    record_pages,
-    remove_other_pages,
-    withdraw_stale_pages,
-)
+from gleason_jax.reports.listing import listed_slide
+from gleason_jax.reports.shared_script import shared_script
+from gleason_jax.reports.slide_page import ShownSlide, SlideReporter
+from gleason_jax.reports.slide_pixels import remove_other_pixels
+from gleason_jax.reports.tile_folders import USUAL_DETAIL_UM
+from gleason_jax.results import report_pages
 from gleason_jax.results.store import ListedSlide, ResultStore, results_by_key
-from gleason_jax.results.tables import TABLES, slide_row
+from gleason_jax.results.tables import TABLES
 from gleason_jax.slides.readers import Readers
 from gleason_jax.web.styles import STYLE_SHEET
-
-_SHOWN = (
-    "status",
-    "message",
-    "grade",
-    "gleason_score",
-    "grade_group",
-    "case",
-    "tissue_mm2",
-    "tumor_pct",
-    "gp3_pct",
-    "gp4_pct",
-    "gp5_pct",
-    "highest_piece_grade",
-)
-_ASSETS = (STYLE_SHEET, PAGES / REPORT_MARKER, PAGES / "slide.js")
 
 
 @dataclass(frozen=True)
 class Report:
     index: Path
     pages: int
-    # Graded slides that have no page, each with the reason.
+    # Each with its reason: graded slides that have no page, and slides whose page lacks some of their pixels.
     problems: dict[str, str]
+    missing_pixels: dict[str, str]
+    # The folder of tiles, if it holds some that small pages leave unused.
+    unused_tiles: Path | None
 
 
 def write_report(
-    folder: Path, model: Model, close_ups: int = 4, on_progress: Callable[[int, int], None] = lambda *_: None
+    folder: Path,
+    model: Model,
+    close_ups: int = 4,
+    on_progress: Callable[[int, int], None] = lambda *_: None,
+    detail_um: float | None = USUAL_DETAIL_UM,
 ) -> Report:
-    """`model` is needed only for results of version 0.1, which did not record their thresholds."""
-    store, index = ResultStore(folder), folder / REPORT_FOLDER / INDEX_PAGE
-    if index.parent.exists() and any(index.parent.iterdir()) and not (index.parent / REPORT_MARKER).exists():
-        raise UsageError(f"{index.parent} was not written by gleason-jax. Move it away first.")
-    index.parent.mkdir(exist_ok=True)
-    for asset in _ASSETS:
-        shutil.copyfile(asset, index.with_name(asset.name))
-    rows, listed, problems, maps = store.rows(), [], dict[str, str](), dict[str, SlideMap]()
+    """Without `detail_um` the pages are small. `model` is only for results of version 0.1, which lack thresholds."""
+    store, report = ResultStore(folder), folder / report_pages.REPORT_FOLDER
+    if foreign := report_pages.foreign_entries(folder):
+        raise UsageError(f"{foreign[0]} was not written by gleason-jax report and would be lost. Move it away first.")
+    write_assets(report)
+    rows, slides = store.rows(), list[ShownSlide]()
     with closing(Readers()) as readers:
-        reporter = SlideReporter(store, readers, close_ups)
-        for row, (drawing, problem) in zip(
-            rows, map_ahead(lambda row: _page(reporter, row, model), rows, min(usable_cores(), 8)), strict=True
-        ):
-            listed.append(_listed(row.result, drawing.page if drawing else "", problem))
-            maps |= {row.result.heatmap: drawing} if drawing and row.result.case else {}
-            problems |= {row.result.slide: problem} if problem else {}
-            on_progress(len(listed), len(rows))
-    for case in gather_cases(row.result for row in rows):
-        write_case_page(index.parent, case, [maps.get(slide.heatmap) for slide in case.slides])
-    models, notices = (sorted({getattr(row.result, name) for row in rows} - {""}) for name in ("model", "notice"))
-    tables = [name for name in TABLES if (folder / name).exists()]
-    shown = {"slides": listed, "grades": GRADES, "models": models, "notices": notices, "tables": tables}
-    write_page(index, "cohort.html", name=folder.resolve().name, **shown)
-    record_pages(folder, results_by_key(rows))
-    remove_other_pages(folder, results_by_key(rows))
+        reporter = SlideReporter(store, readers, close_ups, detail_um)
+        for slide in map_ahead(lambda row: _shown(reporter, row, model), rows, min(usable_cores(), 8)):
+            slides.append(slide)
+            on_progress(len(slides), len(rows))
+    # Results need not differ in any field, so they are told apart as objects.
+    by_result = {id(slide.result): slide for slide in slides}
+    for case in gather_cases(slide.result for slide in slides):
+        write_case_page(report, case, [by_result[id(result)] for result in case.slides])
+    index = write_index(folder, slides)
+    report_pages.record_pages(folder, results_by_key(rows))
+    report_pages.remove_other_pages(folder, results_by_key(rows))
+    shown_tiles, tiles = {slide.tiles_folder for slide in slides}, report / report_pages.TILES_FOLDER
+    remove_other_pixels(report, rows, shown_tiles)
     # A run may have changed the results while the pages were being written.
-    withdraw_stale_pages(folder, results_by_key(ResultStore(folder).rows()))
-    return Report(index, sum(bool(slide["page"]) for slide in listed), problems)
+    report_pages.withdraw_stale_pages(folder, results_by_key(ResultStore(folder).rows()))
+    return Report(
+        index,
+        sum(bool(slide.page) for slide in slides),
+        {slide.result.slide: slide.problem for slide in slides if slide.problem},
+        {slide.result.slide: slide.missing_pixels for slide in slides if slide.missing_pixels},
+        tiles if not detail_um and {path.name for path in tiles.glob("*/")} - shown_tiles else None,
+    )
 
 
-def _page(reporter: SlideReporter, row: ListedSlide, model: Model) -> tuple[SlideMap | None, str]:
-    if not row.result.grading:
-        return None, ""
-    if not row.result.thresholds:
-        if row.result.model != model.label:
-            return None, f"Its thresholds are not on record. Give the model {row.result.model} with --model."
-        row = replace(
-            row, result=replace(row.result, thresholds=model.settings.thresholds, notice=model.settings.notice)
-        )
+def write_assets(report: Path) -> None:
+    report.mkdir(exist_ok=True)
+    for asset in (*(PAGES / name for name in report_pages.SCRIPTS), STYLE_SHEET):
+        shutil.copyfile(asset, report / asset.name)
+    (report / report_pages.SHARED_SCRIPT).write_text(shared_script(), "utf-8")
+
+
+def write_index(folder: Path, slides: Sequence[ShownSlide]) -> Path:
+    models, notices = (sorted({getattr(slide.result, name) for slide in slides} - {""}) for name in ("model", "notice"))
+    write_page(
+        index := folder / report_pages.REPORT_FOLDER / report_pages.INDEX_PAGE,
+        "cohort.html",
+        name=folder.resolve().name,
+        slides=list(map(_listed, slides)),
+        grades=GRADES,
+        models=models,
+        notices=notices,
+        tables=[name for name in TABLES if (folder / name).exists()],
+    )
+    return index
+
+
+def _shown(reporter: SlideReporter, row: ListedSlide, model: Model) -> ShownSlide:
+    result = row.result
+    if not report_pages.has_slide_page(result):
+        return ShownSlide(result)
+    if result.grading and not result.thresholds:
+        if result.model != model.label:
+            problem = f"Its thresholds are not on record. Give the model {result.model} with --model."
+            return ShownSlide(result, problem=problem)
+        row = replace(row, result=replace(result, thresholds=model.settings.thresholds, notice=model.settings.notice))
     try:
-        return reporter.write(row), ""
+        return reporter.write(row)
     except (FileNotFoundError, ValueError) as error:
-        return None, f"Its heatmap cannot be read ({error}). Grade it again."
+        return ShownSlide(result, problem=f"Its heatmap cannot be read ({error}). Grade it again.")
 
 
-def _listed(result: SlideResult, page: str, problem: str) -> dict[str, object]:
-    row, best = slide_row(result), sorted(result.grading.probabilities.values())[-2:] if result.grading else []
-    return {
-        **{name: row.get(name) for name in _SHOWN},
-        "message": problem or result.message,
-        "slide": result.slide,
-        "page": page,
-        "case_page": case_page(result.case) if result.case else "",
-        "flags": result.flags,
-        "p": round(best[1], 3) if best else None,
-        "margin": round(best[1] - best[0], 3) if best else None,
+def _listed(slide: ShownSlide) -> dict[str, object]:
+    result = slide.result
+    return listed_slide(result) | {
+        "message": slide.problem or result.message,
+        "page": slide.page,
+        "case_page": report_pages.case_page(result.case) if result.case else "",
     }

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import jinja2
 
+from gleason_jax.common.figures import format_area, format_length, format_percent, format_probability
 from gleason_jax.common.files import replacing
 from gleason_jax.common.installation import VERSION
-from gleason_jax.common.vocabulary import NOT_A_DEVICE
+from gleason_jax.common.vocabulary import CELL_UM, NOT_A_DEVICE
+from gleason_jax.reports.shared_script import CSS_COLORS
 from gleason_jax.web.styles import STYLE_SHEET
 
 PAGES = Path(__file__).with_name("pages")
@@ -22,11 +24,6 @@ def format_interval(found: Mapping[str, float] | None, digits: int = 3) -> str:
 
 def format_p(p: float | None) -> str:
     return "none" if p is None else "< 0.001" if p < 0.0005 else f"{p:.3f}"
-
-
-def format_percent(value: float) -> str:
-    """Whole percents, but never 0% for some or 100% for nearly all."""
-    return "<1%" if 0 < value < 1 else ">99%" if 99 < value < 99.999 else f"{value:.0f}%"
 
 
 def css_text(text: str) -> str:
@@ -47,11 +44,17 @@ _environment.filters |= {
     "p_value": format_p,
     "css_text": css_text,
     "percent": format_percent,
-    "millimeters": "{:.1f} mm".format,
+    "probability": format_probability,
+    "area": format_area,
+    "millimeters": lambda mm: f"{format_length(mm)} mm",
 }
-_environment.globals.update(version=VERSION, not_a_device=NOT_A_DEVICE)
+_environment.globals.update(version=VERSION, not_a_device=NOT_A_DEVICE, colors=CSS_COLORS, cell_um=CELL_UM)
+
+
+def render(template: str, **values: object) -> str:
+    return _environment.get_template(template).render(values)
 
 
 def write_page(path: Path, template: str, **values: object) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(_environment.get_template(template).render(values), "utf-8", "backslashreplace")
+        scratch.write_text(render(template, **values), "utf-8", "backslashreplace")

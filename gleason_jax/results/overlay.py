@@ -5,6 +5,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image, ImageDraw, ImageFont
 
+from gleason_jax.common.figures import format_percent
 from gleason_jax.common.vocabulary import CELL_UM, GP3, NOT_A_DEVICE
 from gleason_jax.grading.grade import Grading
 from gleason_jax.slides.picture import picture_box
@@ -62,11 +63,11 @@ def _legend(grading: Grading, caption: str, mm_px: float) -> Image.Image:
     font, small = ImageFont.load_default(16), ImageFont.load_default(12)
     pen.rectangle((12, 12, 12 + mm_px, 15), "black")
     pen.text((20 + mm_px, 6), "1 mm", "black", small)
-    tumor = f" ({grading.gleason_score}), {grading.tumor_pct:.{int(grading.tumor_pct < 1)}f}% tumor"
+    tumor = f" ({grading.gleason_score}), {format_percent(grading.tumor_pct)} tumor"
     pen.text((12, 28), grading.grade + tumor * grading.is_tumor, "black", font)
     shares = grading.gp3_pct, grading.gp4_pct, grading.gp5_pct
     for left, (name, color), share in zip((236, 342, 448), PATTERN_COLORS.items(), shares, strict=True):
         pen.rectangle((left, 30, left + 14, 44), color)
-        pen.text((left + 20, 28), name + f" {share:.0f}%" * grading.is_tumor, "black", font)
+        pen.text((left + 20, 28), name + f" {format_percent(share)}" * grading.is_tumor, "black", font)
     pen.multiline_text((12, 56), f"{caption}\n{NOT_A_DEVICE}", "dimgray", small)
     return legend

@@ -10,14 +10,20 @@ from pathlib import Path
 from gleason_jax.common.files import digest, replacing, write_json
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.results.plans import readable_name
+from gleason_jax.slides.folders import RESULTS_MARKER
 from gleason_jax.tables import name_key
 
 REPORT_FOLDER = "report"
 INDEX_PAGE = "index.html"
 # Every release has written this file, so it tells our report from a user's folder of the same name.
 REPORT_MARKER = "cohort.js"
+TILES_FOLDER = "tiles"
+SCRIPTS = (REPORT_MARKER, "slide.js", "links.js")
+SHARED_SCRIPT = "shared.js"
 
 _RECORD = "pages.json"
+# All that a report writes in its folder. Other files there are the user's, and are left alone.
+_OWN_ENTRIES = (INDEX_PAGE, *SCRIPTS, SHARED_SCRIPT, "style.css", _RECORD, "slides", "cases", TILES_FOLDER)
 _FORMAT_VERSION = 1
 # Any other page is a copy that the user has saved, or one that is still being written.
 _OUR_NAME = re.compile(r".+-[0-9a-f]{10}(_\d+)?")
@@ -37,8 +43,32 @@ def slide_page(key: str) -> str:
     return f"slides/{key}.html"
 
 
+def has_slide_page(result: SlideResult) -> bool:
+    """A slide that was opened has something to show, even if it was not graded."""
+    return bool(result.grading or (result.status != "failed" and result.mpp))
+
+
 def case_page(case: str) -> str:
     return f"cases/{readable_name(name_key(case))}-{digest(name_key(case))[:10]}.html"
+
+
+def foreign_entries(folder: Path) -> list[Path]:
+    """The files that a first report in this results folder would overwrite."""
+    if os.path.exists(folder / REPORT_FOLDER / REPORT_MARKER):
+        return []
+    if os.path.isfile(folder / REPORT_FOLDER):  # noqa: PTH113
+        return [folder / REPORT_FOLDER]
+    return [path for name in _OWN_ENTRIES if os.path.exists(path := folder / REPORT_FOLDER / name)]
+
+
+def is_report_entry(path: Path) -> bool:
+    """Whether `report` keeps this path for itself, in whichever results folder it lies."""
+    return any(
+        place.name in _OWN_ENTRIES
+        and place.parent.name == REPORT_FOLDER
+        and os.path.exists(place.parent.with_name(RESULTS_MARKER))
+        for place in (path.resolve(), path.resolve().parent)
+    )
 
 
 def record_pages(folder: Path, results: Mapping[str, SlideResult]) -> None:
@@ -68,8 +98,8 @@ def withdraw_stale_pages(folder: Path, results: Mapping[str, SlideResult]) -> No
 
 
 def remove_other_pages(folder: Path, results: Mapping[str, SlideResult]) -> None:
-    """Deletes the pages of slides and cases that are no longer in the tables, or no longer graded."""
-    current = _contents(results).keys() - {slide_page(key) for key, result in results.items() if not result.grading}
+    """Deletes the pages of slides and cases that are no longer in the tables, or have nothing to show."""
+    current = _contents(results).keys() - {slide_page(key) for key, one in results.items() if not has_slide_page(one)}
     for page, path in _written_pages(folder / REPORT_FOLDER).items():
         if page not in current and page != INDEX_PAGE:
             path.unlink(missing_ok=True)

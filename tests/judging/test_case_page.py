@@ -6,17 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gleason_jax.grading.result import SlideResult
-from gleason_jax.pipeline.finishing import with_overlay
 from gleason_jax.reports.cohort import write_report
-from gleason_jax.results.planning import Planner
-from gleason_jax.results.plans import Plan, Shard
 from gleason_jax.results.report_pages import case_page
-from gleason_jax.results.slide_files import FinishedSlide
-from gleason_jax.results.store import ResultStore
 from gleason_jax.slides.requests import SlideRequest
 from tests.heatmaps import heatmap_of
-from tests.test_cores import BY_RULE, core, heatmap, slide
+from tests.judging.drawn import FAILED, stored
+from tests.test_cores import BY_RULE, core, heatmap
 
 MARKUP = '</style><b>"x"'
 
@@ -28,23 +23,15 @@ def report(tmp_path_factory):
     drawn = {
         "twelve": [heatmap(core(tumor=[(0, 2, 2)])), heatmap(core(tumor=[(0, 8, 1)])), *[benign] * 10],
         MARKUP: [benign, heatmap_of(stray)],
-        "unfinished": [benign, None],
+        "unfinished": [benign, FAILED],
     }
     listed = [(case, str(number), one) for case, some in drawn.items() for number, one in enumerate(some, start=1)]
     requests = [
         SlideRequest(Path(f"{row}.svs"), case=case, other_columns=(("Core", number), ("note", MARKUP)))
         for row, (case, number, _) in enumerate(listed)
     ]
-    store = ResultStore.create(tmp_path_factory.mktemp("cases"))
-    plan = Plan(BY_RULE.label, Planner(store).slides(requests, "", "tissue"))
-    store.start(plan, Shard(), {})
-    for planned, (*_, one) in zip(plan.slides, listed, strict=True):
-        finished = FinishedSlide(SlideResult(planned.slide, "failed", BY_RULE.label, "tissue", "It is damaged."))
-        if one:
-            graded = with_overlay(BY_RULE.second_stage, slide(one), one, None)
-            finished = FinishedSlide(graded.result, {"heatmap": one.as_npz(), **graded.contents})
-        store.add(planned, planned.sources[0], finished)
-    return write_report(store.folder, BY_RULE, close_ups=0).index.parent
+    folder = stored(tmp_path_factory.mktemp("cases"), zip(requests, [one for *_, one in listed], strict=True))
+    return write_report(folder, BY_RULE, close_ups=0).index.parent
 
 
 def test_a_case_of_twelve_cores_prints_on_two_sheets(report, page):
@@ -69,7 +56,10 @@ def test_a_non_tumor_case_shows_no_score_and_points_to_its_suspicious_cells(repo
     assert page.locator(".suspicious").evaluate("path => [path.getBBox().x, path.getBBox().y]") == [30, 2]
     with page.expect_navigation():
         page.get_by_role("link", name="13.svs").click()
-    assert page.locator("#score, #tumor").count() == 0 and page.locator(".suspicious").count() == 1
+    assert page.locator("#score, #tumor").count() == 0
+    page.keyboard.press("t")
+    assert page.inner_text(".pointed") == "Suspicious region 1 of 1. Cells: 1 GP4."
+    assert page.evaluate("[30.5, 31.5].map(x => viewer.cellAt(256 * x, 640).isSuspicious)") == [True, False]
 
 
 def test_a_case_with_a_failed_slide_has_no_grade(report, page):
