@@ -57,7 +57,10 @@ def train_classifier(
     checkpoint_every: CheckpointEvery = 500,
     workers: Workers = None,
 ) -> None:
-    """Train DenseNet-121 on two classes of patches, many times, and keep the best."""
+    """Train DenseNet-121 on two classes of patches, many times, and keep the best.
+
+    Example: gleason-jax train-classifier liver.csv --preset small --out liver-model
+    """
     with open_workspace(out, cache, checkpoint_every, workers, keep_weak=keep_weak) as workspace:
         import jax
 
@@ -89,7 +92,10 @@ def predict(
         bool, typer.Option(help="With a two-class model, call a case by majority, not by the mean.")
     ] = False,
 ) -> None:
-    """Classify patches and their cases, and draw class activation maps. Exits with 1 if any patch failed."""
+    """Classify patches and their cases, and draw class activation maps. Exits with 1 if any patch failed.
+
+    Example: gleason-jax predict patches/ --mpp 0.5 --out predictions
+    """
     from gleason_jax.assistant.explaining import Explainer
     from gleason_jax.assistant.predicting import predict_files
     from gleason_jax.slides.requests import collect_requests
@@ -112,12 +118,15 @@ def predict(
 
 
 def account(
-    name: str,
+    name: Annotated[str, typer.Argument(help="The name to sign in with.")],
     database: DatabaseFile = _DATABASE,
     experience: Annotated[str | None, typer.Option(help="Such as 'Trainee', for reader-study.")] = None,
     disable: Annotated[bool, typer.Option("--disable", help="Shut the account. Its cases are kept.")] = False,
 ) -> None:
-    """Make an account for the web application, or set its password anew. The password is asked for, or piped in."""
+    """Make an account for the web application, or set its password anew. The password is asked for, or piped in.
+
+    Example: gleason-jax account ana --experience Trainee
+    """
     with _opened(database, create=not disable) as opened:
         from gleason_jax.web.accounts import set_account
 
@@ -140,7 +149,10 @@ def serve(
     certificate: Certificate = None,
     key: Key = None,
 ) -> None:
-    """Run the web application, in which pathologists see a model's answers on their patches and record their own."""
+    """Run the web application, in which pathologists see a model's answers on their patches and record their own.
+
+    Example: gleason-jax serve --model starter --port 8000
+    """
     with _opened(database, create=True) as opened:
         from gleason_jax.assistant.explaining import Explainer
         from gleason_jax.assistant.server import create_app
@@ -165,7 +177,10 @@ def export_feedback(
         Path | None, typer.Option(help="A table with 'slide' (the case's name) and 'truth' columns.")
     ] = None,
 ) -> None:
-    """Write all readers' diagnoses as the table that reader-study takes."""
+    """Write all readers' diagnoses as the table that reader-study takes.
+
+    Example: gleason-jax export-feedback --truth truth.csv --out reads.csv
+    """
     from gleason_jax.assistant.export import feedback_table
     from gleason_jax.tables import write_table
 

@@ -29,7 +29,10 @@ def inspect(
     mpp: FallbackMpp = None,
     picture: Annotated[Path | None, typer.Option(help="A PNG to write. Default: a new temporary file.")] = None,
 ) -> None:
-    """Show a slide's levels, pixel size and tissue, and draw the cells that would be graded."""
+    """Show a slide's levels, pixel size and tissue, and draw the cells that would be graded.
+
+    Example: gleason-jax inspect biopsy.svs --picture cells.png
+    """
     from gleason_jax.slides.inspection import describe_levels, describe_tissue
     from gleason_jax.slides.readers import Readers
     from gleason_jax.slides.requests import collect_requests
@@ -51,7 +54,10 @@ def inspect(
 
 
 def doctor() -> None:
-    """Check the kernels, the devices and the codecs. Exits with 1 if something that grading needs is wrong."""
+    """Check the kernels, the devices and the codecs. Exits with 1 if something that grading needs is wrong.
+
+    Example: gleason-jax doctor
+    """
     from gleason_jax.common.installation import library_versions
     from gleason_jax.common.threads import usable_cores
 

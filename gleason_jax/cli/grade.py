@@ -16,7 +16,7 @@ _VOLUME = "Many slides"
 
 Out = Annotated[Path, typer.Option(help="Folder for the tables, heatmaps and overlays.", show_default=False)]
 Results = Annotated[Path, typer.Argument(help="The --out folder of gleason-jax grade.")]
-ModelFolder = Annotated[Path | None, typer.Option(help="A model folder. Default: the starter model.")]
+ModelFolder = Annotated[Path | None, typer.Option(help="A model folder, or 'starter'. Default: starter.")]
 FallbackMpp = Annotated[float | None, typer.Option(help="µm per pixel for slides whose own is missing or absurd.")]
 
 
@@ -29,14 +29,19 @@ def grade(
     precision: Annotated[Precision | None, typer.Option(help="Default: the fastest safe one on this device.")] = None,
     resume: Annotated[bool, typer.Option(help="Keep the results that --out has.", rich_help_panel=_VOLUME)] = True,
     shard: Annotated[
-        str | None, typer.Option(help="I/N: grade only the Ith of N parts.", rich_help_panel=_VOLUME)
+        str | None, typer.Option(metavar="I/N", help="Grade only the Ith of N parts.", rich_help_panel=_VOLUME)
     ] = None,
     ray: Annotated[
-        str | None, typer.Option(help="A Ray cluster's HOST:PORT, or auto.", rich_help_panel=_VOLUME)
+        str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster, or 'auto'.", rich_help_panel=_VOLUME)
     ] = None,
     timeout: Annotated[float, typer.Option(help="Seconds that reading may stall.", rich_help_panel=_VOLUME)] = 120,
 ) -> None:
-    """Grade slides. Exits with 1 if any slide failed, and with 2 for a usage error."""
+    """Grade slides. Exits with 1 if any slide failed, and with 2 for a usage error.
+
+    Example: gleason-jax grade slides/ --out results
+
+    Example: gleason-jax grade cases.csv --model my-model --out results --shard 1/8
+    """
     with console.reporting_errors(), console.stoppable():
         from gleason_jax import Grader
 
@@ -60,7 +65,10 @@ def regrade(
     model: ModelFolder = None,
     out: Annotated[Path | None, typer.Option(help="A folder for the new results. Default: in place.")] = None,
 ) -> None:
-    """Apply a model's thresholds and SVM to stored heatmaps, without the slides or the networks."""
+    """Apply a model's thresholds and SVM to stored heatmaps, without the slides or the networks.
+
+    Example: gleason-jax regrade results --model recalibrated-model
+    """
     import gleason_jax
     from gleason_jax.models.folder import STARTER, load_model
 
@@ -70,7 +78,10 @@ def regrade(
 
 
 def merge(results: Results) -> None:
-    """Write the tables anew from all runs and shards. Exits with 1 if a shard is missing or a slide failed."""
+    """Write the tables anew from all runs and shards. Exits with 1 if a shard is missing or a slide failed.
+
+    Example: gleason-jax merge results
+    """
     import gleason_jax
 
     with console.reporting_errors():
@@ -82,7 +93,10 @@ def drop(
     results: Results,
     slides: Annotated[list[str], typer.Argument(help="Paths or file names of slides, or a folder that held them.")],
 ) -> None:
-    """Take slides out of the tables and their cases. Grading a slide again brings it back."""
+    """Take slides out of the tables and their cases. Grading a slide again brings it back.
+
+    Example: gleason-jax drop results wrong-patient.svs
+    """
     import gleason_jax
 
     with console.reporting_errors():
@@ -93,7 +107,10 @@ def drop(
 
 
 def demo(out: Out) -> None:
-    """Draw a synthetic biopsy and grade it, to try the tool without a slide."""
+    """Draw a synthetic biopsy and grade it, to try the tool without a slide.
+
+    Example: gleason-jax demo --out results
+    """
     from gleason_jax.slides.synthetic import write_synthetic_biopsy
 
     slide = out / "synthetic_biopsy.tiff"

@@ -83,7 +83,12 @@ def evaluate(
     ] = None,
     development_reference: Annotated[Path | None, typer.Option(help="Their reads, by reader.")] = None,
 ) -> None:
-    """Compare grades with a reference: agreement, kappa, ROC curves and readers. Of two runs, tell which is better."""
+    """Compare grades with a reference: agreement, kappa, ROC curves and readers. Of two runs, tell which is better.
+
+    Example: gleason-jax evaluate results --reference truth.csv --report evaluation.html
+
+    Example: gleason-jax evaluate old-results new-results --reference truth.csv
+    """
     import gleason_jax
 
     with console.reporting_errors():
@@ -157,7 +162,10 @@ def reader_study(
         str | None, typer.Option(help="Experience that the last table leaves out. Default: NOC.")
     ] = None,
 ) -> None:
-    """Analyze a study of readers with and without assistance, with mixed models."""
+    """Analyze a study of readers with and without assistance, with mixed models.
+
+    Example: gleason-jax reader-study reads.csv --report study.html
+    """
     from gleason_jax.evaluation.reader_study import analyze, load_reads
     from gleason_jax.evaluation.writing import check_outputs, write_results
     from gleason_jax.reports.html import format_interval, format_p

@@ -23,7 +23,9 @@ def option(panel: str, text: str, *names: str, **checks: Any) -> Any:
 Out = Annotated[Path, typer.Option(help="The new folder. Give the same command again to resume.", show_default=False)]
 Mpp = Annotated[float | None, option("Data", "µm per pixel for images whose own is missing or absurd.")]
 MaskScheme = Annotated[Literal["radboud", "karolinska"] | None, option("Data", "What the values in masks mean.")]
-Labels = Annotated[list[str] | None, option("Data", "One of your labels as one of ours: 'CaP=tumor'.", "--label")]
+Labels = Annotated[
+    list[str] | None, option("Data", "One of your labels as one of ours: 'CaP=tumor'.", "--label", metavar="YOURS=OURS")
+]
 Cache = Annotated[Path | None, option("Data", "Where to keep the images' cells. Default: within --out.")]
 Width = Annotated[float | None, option("Recipe", "Multiplies every layer's channels.")]
 Steps = Annotated[int | None, option("Recipe", "Steps of each stage.", min=1)]

@@ -6,15 +6,18 @@ from typing import Annotated
 import typer
 
 from gleason_jax.cli import assist, diagnose, grade, judge, search, train
+from gleason_jax.cli.help import EXAMPLE, Command, Group
 from gleason_jax.common.installation import VERSION
 from gleason_jax.common.memory import collect_garbage_less
 from gleason_jax.common.vocabulary import NOT_A_DEVICE
 
 app = typer.Typer(
-    help=f"Grade prostate biopsies. {NOT_A_DEVICE}",
+    cls=Group,
+    help=f"Grade prostate biopsies. {NOT_A_DEVICE}\n\n{EXAMPLE}gleason-jax grade --help",
     no_args_is_help=True,
-    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 _COMMANDS: dict[str, tuple[Callable, ...]] = {
     "Grading": (grade.grade, grade.demo, grade.regrade, grade.merge, grade.drop, diagnose.inspect, diagnose.doctor),
@@ -24,7 +27,7 @@ _COMMANDS: dict[str, tuple[Callable, ...]] = {
 }
 for panel, commands in _COMMANDS.items():
     for command in commands:
-        app.command(rich_help_panel=panel)(command)
+        app.command(cls=Command, rich_help_panel=panel)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -54,7 +54,10 @@ def search(
     checkpoint_every: CheckpointEvery = 200,
     workers: Workers = None,
 ) -> None:
-    """Search the 15,925,248 Xception architectures. The default --out is runs/search."""
+    """Search the 15,925,248 Xception architectures. The default --out is runs/search.
+
+    Example: gleason-jax search annotated-slides.csv --out runs/search
+    """
     with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
         import jax
 

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 
 Data = Annotated[list[Path], typer.Argument(help="Tables, folders of slides or of classes, PANDA or SICAPv2.")]
-Start = Annotated[str | None, typer.Option("--from", help="Fine-tune this model folder, or 'starter'.")]
+Start = Annotated[str | None, typer.Option("--from", metavar="PATH", help="Fine-tune this model folder, or 'starter'.")]
 RecipeName = Annotated[
     str | None, option("Recipe", "cpu, gpu, starter, modern, small, fine-tune, paper, or a JSON or TOML file.")
 ]
@@ -41,7 +41,7 @@ Encoder = Annotated[str | None, option("Recipe", "The teacher: a vision transfor
 ArchitectureFile = Annotated[Path | None, option("Recipe", "A JSON file with 'kernels' and 'width'.")]
 Folds = Annotated[int | None, option("Recipe", "Parts that the cases are split into. Each is held out once.", min=2)]
 Batch = Annotated[int | None, option("Recipe", "Examples a step, over all devices. Fewer need less memory.", min=1)]
-Coordinator = Annotated[str | None, option("Machines", "HOST:PORT of process 0, to train on several hosts.")]
+Coordinator = Annotated[str | None, option("Machines", "Process 0, to train on several hosts.", metavar="HOST:PORT")]
 Processes = Annotated[int | None, option("Machines", "How many processes take part. Slurm's by default.", min=1)]
 ProcessId = Annotated[int | None, option("Machines", "This process's number, from 0. Slurm's by default.", min=0)]
 
@@ -73,6 +73,10 @@ def train(
     """Train networks and their second stage, from graded or outlined slides to a model folder.
 
     Without --recipe, it picks one that suits the device and the data, and says how long that will take.
+
+    Example: gleason-jax train archive.csv --from starter --out my-model
+
+    Example: gleason-jax train outlined-slides/ --recipe modern --folds 2 --batch 8 --out my-model
     """
     keep_freed_memory()
     import gleason_jax
@@ -125,7 +129,10 @@ def tune(
     checkpoint_every: CheckpointEvery = 500,
     workers: Workers = None,
 ) -> None:
-    """Search for the optimizer's and the augmentation's settings, and write a recipe for train."""
+    """Search for the optimizer's and the augmentation's settings, and write a recipe for train.
+
+    Example: gleason-jax tune annotated-slides.csv --trials 20 --out runs/tuning
+    """
     from gleason_jax.api.training import noted_model
     from gleason_jax.training import tuning
 
@@ -141,7 +148,9 @@ def tune(
 def distill(
     data: Data,
     out: Out,
-    teacher: Annotated[str, typer.Option(help="The model folder to learn from, or 'starter'.", show_default=False)],
+    teacher: Annotated[
+        str, typer.Option(metavar="PATH", help="The model folder to learn from, or 'starter'.", show_default=False)
+    ],
     mpp: Mpp = None,
     mask_scheme: MaskScheme = None,
     labels: Labels = None,
@@ -158,7 +167,10 @@ def distill(
     processes: Processes = None,
     process_id: ProcessId = None,
 ) -> None:
-    """Teach one small network to give an ensemble's output. The slides need no labels."""
+    """Teach one small network to give an ensemble's output. The slides need no labels.
+
+    Example: gleason-jax distill slides/ --teacher my-ensemble --out small-model
+    """
     with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
         from gleason_jax.training.hosts import join_processes
 
@@ -178,14 +190,19 @@ def distill(
 def recalibrate(
     data: Annotated[list[Path], typer.Argument(help="Results folders, or tables with 'slide' and 'grade' columns.")],
     out: Annotated[Path, typer.Option(help="The new model folder.", show_default=False)],
-    model: Annotated[str, typer.Option(help="The model folder to start from, or 'starter'.")] = "starter",
+    model: Annotated[
+        str, typer.Option(metavar="PATH", help="The model folder to start from, or 'starter'.")
+    ] = "starter",
     reference: Annotated[
         Path | None, typer.Option(help="The true grades, for results folders. Default: those of their manifests.")
     ] = None,
     mpp: Mpp = None,
     keep_weak: KeepWeak = False,
 ) -> None:
-    """Refit a model's thresholds and SVM to your own slide grades. The networks stay as they are."""
+    """Refit a model's thresholds and SVM to your own slide grades. The networks stay as they are.
+
+    Example: gleason-jax recalibrate results --reference truth.csv --out recalibrated-model
+    """
     with open_workspace(out, keep_weak=keep_weak) as workspace:
         from gleason_jax.api.training import compared, noted_model
         from gleason_jax.evaluation.calibration_results import stored_graded_slides
