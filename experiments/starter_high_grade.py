@@ -85,7 +85,7 @@ class Examples(NamedTuple):
 
 def network_of(model: Model) -> Xception:
     """With fixed batch norm statistics."""
-    network = Xception(model.settings.architecture)
+    network = Xception(model.settings.xception)
     network.load_weights(model.members[0])
     network.eval()
     return network

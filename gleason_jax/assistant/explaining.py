@@ -75,6 +75,7 @@ class Explainer:
             self._logit_map = lambda square: network.logit_maps(square[None])[0, ..., None] * sign
             self._bias, self._temperature = loaded.weights["head.bias"] * sign, 2
         else:
+            loaded.settings.check_xception()
             self._logit_map = Engine(loaded, "window").logit_map
             self._bias, self._temperature = np.mean([member["head.bias"] for member in loaded.members], axis=0), 1
 

@@ -102,7 +102,7 @@ def _try_network() -> str:
 
     model = load_model()
     engine = Engine(model, "tissue")
-    plain = XlaBackend(model.settings.architecture, "float32", engine.devices[0].platform, engine.limits.group_px)
+    plain = XlaBackend(model.settings.xception, "float32", engine.devices[0].platform, engine.limits.group_px)
     (chunk,) = engine.plan(np.ones((2, 2), bool))
     coarse_px = model.settings.cell_px // 4
     pixels = (

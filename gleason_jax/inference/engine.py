@@ -25,15 +25,16 @@ from gleason_jax.inference.devices import (
     device_limits,
     enable_compilation_cache,
     fastest_precision,
+    training_precision,
 )
 from gleason_jax.inference.plan import Chunk, lone_blocks, neighbor_radius, neighbor_table, plan_chunks
 from gleason_jax.models.model import Model
+from gleason_jax.networks.vit.architecture import EncoderArchitecture
 from gleason_jax.networks.xception.architecture import KERNELS
 from gleason_jax.networks.xception.size import receptive_field
 
 _MAX_CHUNK_CELLS = 8192
 _WINDOW_CHUNK_CELLS = 512
-_WINDOW_REACH = WINDOW_CELLS // 2
 
 _cut_windows = jax.jit(gleason_kernels.with_border, static_argnums=(2, 3))
 
@@ -96,13 +97,20 @@ class Engine:
         enable_compilation_cache()
         self.model = model
         self.devices = devices or jax.local_devices()
-        self.context = context or model.settings.context
-        self.precision = precision or fastest_precision(self.devices[0], model.settings.architecture.width)
         self.limits = limits or device_limits(self.devices[0])
+        self.context: Context
+        if isinstance(architecture := model.settings.architecture, EncoderArchitecture):
+            # Its window is the view that it was trained on, and it has no other context.
+            self.context, self._margin_px = "window", architecture.margin_px
+            self.precision = precision or training_precision(self.devices[0])
+        else:
+            self.context = context or model.settings.context
+            self._margin_px = (WINDOW_CELLS - 1) * model.settings.cell_px // 2
+            self.precision = precision or fastest_precision(self.devices[0], architecture.width)
         # Includes tracing, and loading from the compilation cache.
         self.compile_seconds = 0.0
-        self._architecture = model.settings.architecture
         self._cell_px = model.settings.cell_px
+        self._window_reach = max(1, -(-self._margin_px // self._cell_px))
         self.backend = backend or choose_backend(
             model.settings, self.context, self.precision, self.devices[0], self.limits.group_px
         )
@@ -115,8 +123,8 @@ class Engine:
 
     def plan(self, mask: np.ndarray) -> list[Chunk]:
         if self.context == "window":
-            return plan_chunks(mask, _WINDOW_REACH, _WINDOW_CHUNK_CELLS, sees_glass=True)
-        sight = receptive_field(self._architecture)
+            return plan_chunks(mask, self._window_reach, _WINDOW_CHUNK_CELLS, sees_glass=True)
+        sight = receptive_field(self.model.settings.xception)
         reach = -(-max(sight.before, sight.after) // self._cell_px)
         # Below this size a chunk would be almost all overlap.
         return plan_chunks(mask, reach, max(self._capacity(), (3 * reach) ** 2), enough=self.limits.shared_cells)
@@ -154,7 +162,7 @@ class Engine:
     def _tissue_outputs(
         self, replica: _Replica, chunks: Sequence[Chunk], pixels: Sequence[np.ndarray]
     ) -> list[CellOutputs]:
-        radius = neighbor_radius(self._architecture, self._cell_px)
+        radius = neighbor_radius(self.model.settings.xception, self._cell_px)
         *starts, count = np.cumsum([0, *map(len, pixels)]).tolist()
         tables = [neighbor_table(chunk.cells, radius) for chunk in chunks]
         tables = [np.where(t == gleason_kernels.ABSENT, t, t + start) for t, start in zip(tables, starts, strict=True)]
@@ -168,8 +176,8 @@ class Engine:
         # A window is a large block that has no neighbors.
         at_once = self.limits.windows_at_once
         alone = lone_blocks(at_once)
-        margin_px = (WINDOW_CELLS - 1) * self._cell_px // 2
-        table = neighbor_table(chunk.cells, _WINDOW_REACH)[: chunk.graded]
+        margin_px = self._margin_px
+        table = neighbor_table(chunk.cells, self._window_reach)[: chunk.graded]
         cells = jax.device_put(_stacked([pixels], _WINDOW_CHUNK_CELLS, 0), replica.device)
         parts = []
         for start in range(0, chunk.graded, at_once):
@@ -208,7 +216,7 @@ class Engine:
 
     def _capacity(self) -> int:
         """The largest power of two of cells whose activations fit the memory limit."""
-        first_entry = self._architecture.modules[1].layers[-1]
+        first_entry = self.model.settings.xception.modules[1].layers[-1]
         stored = (self._cell_px // 4) ** 2 * first_entry.outputs * (2 if self.precision == "bfloat16" else 4)
         # Measured peaks, in multiples of what the first stage stores.
         cell_bytes = stored * (1.6 if self.limits.group_px else 11) + 3 * self._cell_px**2

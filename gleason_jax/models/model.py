@@ -2,11 +2,23 @@
 
 import functools
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, ConfigDict, JsonValue, PositiveFloat, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    JsonValue,
+    PositiveFloat,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import CELL_UM, CLASSES, Context
@@ -15,6 +27,7 @@ from gleason_jax.grading.flags import UsualStain
 from gleason_jax.grading.second_stage import SecondStage
 from gleason_jax.grading.svm import Svm
 from gleason_jax.grading.thresholds import Thresholds
+from gleason_jax.networks.vit.architecture import EncoderArchitecture
 from gleason_jax.networks.weights import Weights
 from gleason_jax.networks.xception.architecture import Architecture
 from gleason_jax.networks.xception.weights import weight_shapes
@@ -41,6 +54,16 @@ def _check_pixel_size(mpp: float) -> float:
 PixelSize = Annotated[float, AfterValidator(_check_pixel_size)]
 
 
+def _network_of(given: object) -> str:
+    is_encoder = "encoder" in given if isinstance(given, Mapping) else isinstance(given, EncoderArchitecture)
+    return "vit" if is_encoder else "xception"
+
+
+AnyArchitecture = Annotated[
+    Annotated[Architecture, Tag("xception")] | Annotated[EncoderArchitecture, Tag("vit")], Discriminator(_network_of)
+]
+
+
 class ModelSettings(BaseModel):
     """The contents of `model.json`."""
 
@@ -49,9 +72,9 @@ class ModelSettings(BaseModel):
     format_version: int = FORMAT_VERSION
     name: str
     # The kind of network, which gives `architecture` and the names of the weights their meaning.
-    network: Literal["xception"] = "xception"
-    architecture: Architecture
-    mpp: PixelSize
+    network: Literal["xception", "vit"] = "xception"
+    architecture: AnyArchitecture
+    mpp: float
     classes: tuple[str, ...] = CLASSES
     # The mean optical density of red, green and blue that slides are brought to; `None` leaves them as they are.
     stain_target: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
@@ -69,15 +92,45 @@ class ModelSettings(BaseModel):
     # The same for the images that shaped only the thresholds, the second stage or a flag's limit.
     calibrated_on: tuple[str, ...] = ()
 
+    @field_validator("mpp")
+    @classmethod
+    def _suits_the_architecture(cls, mpp: float, info: ValidationInfo) -> float:
+        if not isinstance(architecture := info.data.get("architecture"), EncoderArchitecture):
+            return _check_pixel_size(mpp) if architecture else mpp
+        if mpp != architecture.mpp:
+            raise ValueError(f"it is {mpp}, and cells of {architecture.cell_px} px need {architecture.mpp}")
+        return mpp
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.classes != CLASSES or self.architecture.classes != len(CLASSES):
+        if self.network != _network_of(self.architecture):
+            raise ValueError(f"the architecture is not that of the network {self.network}")
+        if self.classes != CLASSES or (self.network == "xception" and self.xception.classes != len(CLASSES)):
             raise ValueError(f"the classes must be {', '.join(CLASSES)}")
         return self
+
+    def check_xception(self) -> None:
+        """Raises `UsageError` for another network, where a job needs an Xception."""
+        if self.network != "xception":
+            raise UsageError(
+                f"The model {self.name} is a vision transformer, which serves grade, embed and recalibrate, and "
+                "teaches in distill and search. For this, use the model that it taught."
+            )
+
+    @property
+    def xception(self) -> Architecture:
+        """The architecture, after `check_xception`."""
+        self.check_xception()
+        return cast(Architecture, self.architecture)
 
     @property
     def cell_px(self) -> int:
         return round(CELL_UM / self.mpp)
+
+    def weight_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """The names and shapes of a member's arrays."""
+        architecture = self.architecture
+        return weight_shapes(architecture) if isinstance(architecture, Architecture) else architecture.weight_shapes()
 
     def has_seen(self, fingerprint: str) -> bool:
         """Whether the model was trained or calibrated on the image with this fingerprint."""
@@ -97,7 +150,7 @@ class Model:
     def __post_init__(self) -> None:
         if not self.members:
             raise ValueError("A model needs at least one member.")
-        expected = weight_shapes(self.settings.architecture)
+        expected = self.settings.weight_shapes()
         for number, weights in enumerate(self.members, start=1):
             for name in sorted(expected.keys() | weights.keys()):
                 if name not in weights or weights[name].shape != expected.get(name):

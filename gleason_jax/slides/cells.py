@@ -25,9 +25,9 @@ def read_cells(slide: Slide, cells: np.ndarray, mpp: float, stain_table: np.ndar
 
 def sharpness(pixels: np.ndarray) -> np.ndarray:
     """For each cell, how much green changes over 2 µm as a share of how much over 8 µm. Stain strength cancels out."""
-    step = pixels.shape[1] // _SHARPNESS_CELL_PX
-    green = pixels[:, ::step, ::step, 1]
-    lines = np.concatenate([green[:, 4::8], green[:, :, 4::8].swapaxes(1, 2)], axis=1).astype(np.float32)
+    green, picked = pixels[..., 1], np.arange(_SHARPNESS_CELL_PX) * pixels.shape[1] // _SHARPNESS_CELL_PX
+    lines = np.concatenate([green[:, picked[4::8]], green[:, :, picked[4::8]].swapaxes(1, 2)], axis=1)
+    lines = lines.take(picked, 2).astype(np.float32)
     near, far = (np.square(lines[..., lag:] - lines[..., :-lag]).mean((1, 2)) for lag in (1, 4))
     return (near - _NOISE) / np.maximum(far - _NOISE, _NOISE)
 

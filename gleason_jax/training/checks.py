@@ -157,9 +157,19 @@ def accept(problems: Sequence[str], workspace: Workspace) -> str:
             "To save it all the same, repeat the command with --keep-weak; finished networks are not trained again."
         )
     _log.warning("The run did not work, and is kept only because of --keep-weak: %s.", listed)
-    return f"Not fit for use: {listed}."
+    return _unfit(problems)
 
 
 def accepted(model: Model, problems: Sequence[str], workspace: Workspace) -> Model:
     """The model, if `accept` lets it pass, with any problems in its notice and provenance."""
-    return with_notice(model, accept(problems, workspace)).with_provenance({"problems": list(problems)})
+    accept(problems, workspace)
+    return with_problems(model, problems)
+
+
+def with_problems(model: Model, problems: Sequence[str]) -> Model:
+    """The model with any problems in its notice and provenance."""
+    return with_notice(model, _unfit(problems)).with_provenance({"problems": list(problems)})
+
+
+def _unfit(problems: Sequence[str]) -> str:
+    return f"Not fit for use: {'; '.join(problems)}." if problems else ""

@@ -1,5 +1,6 @@
 """An ensemble into one small network."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,9 +20,13 @@ from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.familiar_tissue import with_familiarity
 from gleason_jax.training.finishing import with_stain_range
 from gleason_jax.training.held_out import HeldOut, cell_scores, hold_out
+from gleason_jax.training.loop import Task
 from gleason_jax.training.precision import compute_type
 from gleason_jax.training.recipe import Recipe
-from gleason_jax.training.system import inherit, new_settings, unseen_by, with_split_scores
+from gleason_jax.training.stages import stage_task
+from gleason_jax.training.system import new_settings, unseen_by, with_split_scores
+from gleason_jax.training.teachers.from_model import classifier_of_model, networks_of, reading_for
+from gleason_jax.training.teachers.teaching import with_opinion
 from gleason_jax.training.workspace import Workspace, describe_images
 
 # The teacher is asked until it has called this many cells of each class, or has seen every image.
@@ -33,12 +38,13 @@ def distill(
 ) -> Model | None:
     """Trains the recipe's architecture to give the teacher's probabilities. The slides need no labels.
 
-    The student takes over the teacher's pixel size, stain target, context, thresholds and SVM.
+    The student takes over the teacher's stain target, thresholds and SVM, and an Xception's pixel size and context.
     """
-    recipe = inherit(recipe, teacher).changed(
-        {"architecture": recipe.architecture, "teacher": None, "pretraining": None}
+    reading = reading_for(recipe, teacher)
+    recipe = recipe.changed(
+        {"mpp": reading.mpp, "stain_target": reading.stain_target, "teacher": None, "pretraining": None}
     )
-    images = workspace.load_images(find_sources(data, options), recipe, options)
+    images = workspace.load_images(find_sources(data, options), reading, options)
     training = train_split(images)
     untaught = set(checks.PATTERNS) - checks.patterns_of(teacher)
     sample = _teachers_calls(teacher, training)
@@ -49,15 +55,14 @@ def distill(
     workspace.claim("run", {"recipe": recipe, "data": describe_images(images), "teacher": teacher.label})
     if workspace.has_model:
         return load_model(workspace.out)
-    members = [Xception(teacher.settings.architecture, dtype=compute_type(recipe.precision)) for _ in teacher.members]
-    for member, weights in zip(members, teacher.members, strict=True):
-        member.load_weights(weights)
     student = Xception(recipe.architecture, recipe.seed, compute_type(recipe.precision))
-    workspace.run_stage("student", student, recipe.stage_of(0), training, recipe.seed, members)
+    workspace.run_task("student", student, lambda: _task(teacher, training, workspace, recipe))
+    shutil.rmtree(workspace.taught_folder, ignore_errors=True)
     if jax.process_index():
         return None
     model = Model(new_settings(workspace, recipe, training, teacher, "Distilled"), (student.weights(),), teacher.svm)
-    model = model.with_settings(context=teacher.settings.context, thresholds=teacher.settings.thresholds)
+    context = teacher.settings.context if teacher.settings.network == "xception" else "tissue"
+    model = model.with_settings(context=context, thresholds=teacher.settings.thresholds)
     model = with_split_scores(model, unseen_by(teacher, images))
     model = with_stain_range(model, training, teacher)
     answers = [one.probabilities for one in hold_out(model, "tissue", [one.image for one in sample])]
@@ -67,6 +72,19 @@ def distill(
     model = checks.accepted(checks.with_gaps(model, gaps), problems + checks.model_problems(model), workspace)
     save_model(model := with_familiarity(model, training), workspace.out)
     return model
+
+
+def _task(teacher: Model, images: Sequence[StoredImage], workspace: Workspace, recipe: Recipe) -> Task:
+    """On a CPU an encoder is too slow to be asked at each step, so it is asked once about each cell."""
+    stage, workers = recipe.stage_of(0), workspace.worker_count
+    if teacher.settings.network == "xception" or jax.default_backend() != "cpu":
+        return stage_task(stage, images, recipe.seed, workers, networks_of(teacher, recipe.precision))
+    classify, share = classifier_of_model(teacher, recipe.precision), 1 if stage.matching else stage.teacher_share
+    taught = []
+    for image in images:
+        taught.append(with_opinion(image, classify, share, workspace.taught_folder))
+        workspace.on_progress("Asking the teacher", len(taught), len(images))
+    return stage_task(stage, taught, recipe.seed, workers)
 
 
 def _teachers_calls(teacher: Model, images: Sequence[StoredImage]) -> list[HeldOut]:

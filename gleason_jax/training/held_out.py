@@ -88,9 +88,13 @@ def classify(engine: Engine, cells: np.ndarray, pixels: np.ndarray | PixelFile, 
 def hold_out(model: Model, context: Context, images: Sequence[StoredImage], fold: int = 0) -> Iterator[HeldOut]:
     """Classifies the tissue cells of each image that has any."""
     engine, with_tissue = scoring_engine(model, context), [image for image in images if any(image.label_counts)]
-    wanted = (_WantedCells(engine, image.cells, image.pixels, image.is_tissue) for image in with_tissue)
+    wanted = (_WantedCells(engine, image.cells, _pixels_for(model, image), image.is_tissue) for image in with_tissue)
     for image, probabilities in zip(with_tissue, _classify_each(engine, wanted), strict=True):
         yield HeldOut(image, fold, probabilities)
+
+
+def _pixels_for(model: Model, image: StoredImage) -> PixelFile:
+    return (image if image.cell_px == model.settings.cell_px else image.for_teacher).pixels
 
 
 def sample_windows(model: Model, held_out: Sequence[HeldOut], cells: int) -> tuple[np.ndarray, ...]:

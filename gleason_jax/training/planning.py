@@ -52,7 +52,7 @@ def choose_recipe(sources: Sequence[Source], start: ModelSettings | None, platfo
 
 def _fine_tuning_on_cpu(start: ModelSettings) -> Recipe:
     """A step's memory grows with its pixels and the network's width. The starter's 8 small sheets fit a laptop."""
-    batch = int(np.clip(start.mpp**2 / start.architecture.width, 2, 8))
+    batch = int(np.clip(start.mpp**2 / start.xception.width, 2, 8))
     return FINE_TUNING.with_stages(batch=batch, sampling={"sheet_cells": 4})
 
 

@@ -23,6 +23,7 @@ from pydantic import (
 from gleason_jax.common.errors import UsageError, describe_validation
 from gleason_jax.common.vocabulary import CELL_UM, TrainingPrecision
 from gleason_jax.models.model import PixelSize
+from gleason_jax.networks.vit.architecture import Statistic
 from gleason_jax.networks.xception.architecture import Architecture
 from gleason_jax.slides.stain import TYPICAL_HE, Density
 
@@ -166,6 +167,9 @@ class Head(Settings):
     steps: PositiveInt = 1000
     # Cells a step, over all devices.
     batch: PositiveInt = 256
+    # The head reads these statistics of the tokens at these shares of the encoder's depth. Deeper blocks are not run.
+    depths: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field(default=(1.0,), min_length=1)
+    statistics: tuple[Statistic, ...] = Field(default=("class", "mean"), min_length=1)
     # So strong a decay keeps the head from leaning on what only one hospital shows.
     optimizer: AdamW = AdamW(rate=1e-3, weight_decay=20)
     # Its share of the students' target for a cell that has a label too. It must not outvote the label.

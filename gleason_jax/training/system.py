@@ -33,7 +33,8 @@ from gleason_jax.training.lineage import derived_notice
 from gleason_jax.training.precision import compute_type
 from gleason_jax.training.recipe import Recipe
 from gleason_jax.training.teachers.choice import encoder_digest, with_teacher_settled, with_teachers_licence
-from gleason_jax.training.teachers.teaching import train_teachers
+from gleason_jax.training.teachers.saving import FoldTeachers
+from gleason_jax.training.teachers.teaching import Teaching, train_teachers
 from gleason_jax.training.workspace import Workspace, describe_images
 
 PRETRAINING = "pretraining"
@@ -112,11 +113,16 @@ def train_on_images(
         return load_model(workspace.out)
     settings = new_settings(workspace, recipe, [*training, *pretraining], start)
     folds: list[tuple[Model, Sequence[StoredImage]]] = []
+    teachers = FoldTeachers(workspace, recipe)
     for fold in range(recipe.folds):
-        members = train_fold(fold, list(compress(training, fold_of != fold)), pretraining, workspace, recipe, start)
+        own = list(compress(training, fold_of != fold))
+        members = train_fold(fold, own, pretraining, workspace, recipe, start, on_taught=teachers.add)
         folds.append((Model(settings, members), list(compress(training, fold_of == fold))))
     if jax.process_index():
         return None
+    # A teacher owes nothing to the model that its students started from.
+    of_teachers = new_settings(workspace, recipe, training, None)
+    teachers.save(of_teachers, [held for _, held in folds], {*absent, *workspace.without})
     model = Model(settings, tuple(member for networks, _ in folds for member in networks.members))
     if verdict := judge(folds, start, unseen_by(start, training)) if bags else None:
         model, folds = verdict.kept(model, folds)
@@ -164,6 +170,7 @@ def train_fold(
     recipe: Recipe,
     start: Model | None = None,
     member_name: str = "member",
+    on_taught: Callable[[Teaching], None] = lambda _teaching: None,
 ) -> tuple[Weights, ...]:
     """A fold's members. Without data of its own, pre-training is repeated in each fold, to leak no held-out case."""
     prefix, dtype = f"fold{fold + 1}", compute_type(recipe.precision)
@@ -175,7 +182,7 @@ def train_fold(
         train_in_rounds(
             workspace, name, pretrained, recipe.pretraining, pretraining or images, recipe.seed_of(name), recipe
         )
-    teaching = train_teachers(fold, images, workspace, recipe)
+    on_taught(teaching := train_teachers(fold, images, workspace, recipe))
     stage, members = recipe.stage_of(fold), []
     if start and has_bags(images):
         # Inferred labels are only as good as the network, which new statistics would unsettle.
@@ -198,7 +205,10 @@ def train_fold(
 
 def inherit(recipe: Recipe, model: Model) -> Recipe:
     model.check_trained()
-    return recipe.changed(model.settings.model_dump(include={"architecture", "mpp", "stain_target"}))
+    settings = model.settings
+    return recipe.changed(
+        {"architecture": settings.xception, "mpp": settings.mpp, "stain_target": settings.stain_target}
+    )
 
 
 def new_settings(

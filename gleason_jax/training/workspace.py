@@ -67,6 +67,11 @@ class Workspace:
         return self.folder / f"taught-{jax.process_index()}"
 
     @property
+    def teacher_folder(self) -> Path:
+        """For the encoder that taught the model, as a model of its own."""
+        return self.folder / "teacher"
+
+    @property
     def has_model(self) -> bool:
         return (self.out / SETTINGS_FILE).exists()
 

@@ -1,6 +1,7 @@
 """A generated lab: slides whose classes differ in the size of their grain, with outlines and grades."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gleason_jax.networks.xception.architecture import SKIP
 from gleason_jax.training.data.cell_store import CellStore
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions
+from gleason_jax.training.workspace import Workspace
 from tests import drawing
 
 GRAIN = {"benign": 60, "GP3": 14, "GP4": 5, "GP5": 2}
@@ -59,6 +61,12 @@ def unmeasured(model, *_):
 def stored(paths, cache, **options):
     store = CellStore(cache, 2.0, None, DataOptions(**options))
     return list(store.load_all(find_sources(paths, store.options)))
+
+
+def workspace_and_images(table, recipe, out, **changes):
+    workspace = Workspace(out, table.with_name("cells"), workers=0)
+    sources = [replace(source, **changes) for source in find_sources([table], DataOptions())]
+    return workspace, workspace.load_images(sources, recipe, DataOptions())
 
 
 def label_grid(image):

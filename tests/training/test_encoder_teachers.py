@@ -17,7 +17,6 @@ from gleason_jax.models.folder import load_model
 from gleason_jax.networks.vit.classifiers import EncoderClassifier
 from gleason_jax.slides.labels import Label
 from gleason_jax.training import planning, system
-from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.matching import MatchingObjective
 from gleason_jax.training.presets import FOR_GPU, MODERN, SMALL
@@ -34,28 +33,6 @@ from tests.command import run
 from tests.encoders import seeded
 from tests.training import lab
 from tests.training.test_objective import KEY, OFF, sheets
-
-
-@pytest.fixture(scope="module")
-def table(tmp_path_factory):
-    return lab.write_lab(tmp_path_factory.mktemp("lab"), 20)
-
-
-@pytest.fixture(scope="module")
-def recipe(table):
-    (folder := table.with_name("tiny-encoder")).mkdir()
-    seeded.write_checkpoint(folder, *seeded.tiny_case("virchow2"))
-    (folder / "README.md").write_text("---\nlicense: cc-by-nc-nd-4.0\n---\n")
-    stage = {"steps": 4, "batch": 2, "augmentation": OFF.model_dump(), "sampling": {"sheet_cells": 2}}
-    head = {"steps": 150, "optimizer": {"rate": 0.05, "weight_decay": 0}}
-    teacher = {"encoder": str(folder), "cell_px": 64, "view_px": 64, "head": head, "stage": stage}
-    return MODERN.changed(lab.RECIPE | {"teacher": teacher})
-
-
-def workspace_and_images(table, recipe, out, **changes):
-    workspace = Workspace(out, table.with_name("cells"), workers=0)
-    sources = [replace(source, **changes) for source in find_sources([table], DataOptions())]
-    return workspace, workspace.load_images(sources, recipe, DataOptions())
 
 
 def test_one_command_picks_a_recipe_says_what_it_will_cost_and_passes_on_the_licence(
@@ -75,7 +52,7 @@ def test_one_command_picks_a_recipe_says_what_it_will_cost_and_passes_on_the_lic
     assert said.index("forbids sharing derivatives") < said.index("frozen tiny-encoder") < said.index("will take")
     settings = load_model(tmp_path / "model").settings
     assert settings.licence == "cc-by-nc-nd-4.0, from the teacher tiny-encoder" and settings.licence in settings.notice
-    outlined = np.concatenate([i.labels for i in workspace_and_images(table, recipe, tmp_path)[1]])
+    outlined = np.concatenate([i.labels for i in lab.workspace_and_images(table, recipe, tmp_path)[1]])
     own, soft = ((labels == Label.GP5).mean((1, 2)) for labels in (outlined, np.concatenate(taught)))
     assert (soft > 0).sum() > (own > 0).sum(), "the teacher's doubts reach the students"
     assert (soft > 0.5).sum() >= (own == 1).sum() > 0, "and do not outvote an outline"
@@ -88,8 +65,8 @@ def test_one_command_picks_a_recipe_says_what_it_will_cost_and_passes_on_the_lic
 
 
 def test_a_frozen_teacher_finds_the_cells_from_grades_alone_and_shares_its_features(table, recipe, tmp_path):
-    workspace, outlined = workspace_and_images(table, recipe, tmp_path)
-    _, graded = workspace_and_images(table, recipe, tmp_path, annotation=None)
+    workspace, outlined = lab.workspace_and_images(table, recipe, tmp_path)
+    _, graded = lab.workspace_and_images(table, recipe, tmp_path, annotation=None)
     taught = train_teachers(0, graded, workspace, recipe)
     truth, found = (np.concatenate([i.cell_labels[i.is_tissue] for i in some]) for some in (outlined, taught.images))
     tumor = np.concatenate([1 - taught.classify(image)[:, 0] for image in graded if image.source.grade_group])
@@ -107,7 +84,7 @@ def test_a_frozen_teacher_finds_the_cells_from_grades_alone_and_shares_its_featu
 
 def test_a_fine_tuned_teacher_moves_its_upper_layers_most_and_comes_back_from_its_folder(table, recipe, tmp_path):
     recipe = recipe.changed({"teacher": {"frozen": False, "count": 2, "layer_decay": 0.1}})
-    workspace, images = workspace_and_images(table, recipe, tmp_path)
+    workspace, images = lab.workspace_and_images(table, recipe, tmp_path)
     (first, second), (loaded, _) = (train_teachers(0, given, workspace, recipe).networks for given in (images, []))
     weights, before = first.weights(), encoders.encoder_of(recipe.teacher).weights
     moved = abs(weights["encoder.blocks.qkv.kernel"] - before["blocks.qkv.kernel"]).mean((1, 2))
@@ -118,7 +95,7 @@ def test_a_fine_tuned_teacher_moves_its_upper_layers_most_and_comes_back_from_it
 
 def test_a_sheet_and_a_stored_slide_give_a_cell_the_same_view(table, recipe, tmp_path, monkeypatch):
     recipe = recipe.changed({"teacher": {"cell_px": 96, "view_px": 112}})
-    image = workspace_and_images(table, recipe, tmp_path)[1][1]
+    image = lab.workspace_and_images(table, recipe, tmp_path)[1][1]
 
     def corners(*given):
         return given[-1][:, [0, 0, -1, 9], [0, -1, 0, 70], 1]
@@ -224,7 +201,7 @@ def test_the_chosen_recipe_suits_the_device_and_grows_with_the_data():
 def test_the_estimate_counts_every_folds_steps_and_the_cells_still_to_encode(table, recipe, tmp_path, monkeypatch):
     monkeypatch.setattr(planning, "seconds_a_step", lambda *_: 1000)
     monkeypatch.setattr(planning, "_seconds_a_view", lambda *_: 1)
-    workspace, images = workspace_and_images(table, recipe, tmp_path)
+    workspace, images = lab.workspace_and_images(table, recipe, tmp_path)
     workspace, cells = replace(workspace, cache=tmp_path), sum(image.is_tissue.sum() for image in images)
     frozen, tuned = (
         planning.estimate_seconds(images, workspace, recipe.changed({"teacher": {"frozen": one}}))

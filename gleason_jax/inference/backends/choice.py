@@ -9,6 +9,7 @@ from gleason_jax.inference.backends import Backend
 from gleason_jax.inference.backends.xla import XlaBackend
 from gleason_jax.inference.devices import bits_of, uses_cpu_kernels
 from gleason_jax.models.model import ModelSettings
+from gleason_jax.networks.vit.architecture import EncoderArchitecture
 from gleason_kernels.machine import kernels_are_off
 
 
@@ -16,6 +17,10 @@ def choose_backend(
     settings: ModelSettings, context: Context, precision: Precision, device: jax.Device, group_px: int | None
 ) -> Backend:
     """The fastest backend that has matched XLA on this device, or else XLA's own."""
+    if isinstance(settings.architecture, EncoderArchitecture):
+        from gleason_jax.inference.backends.encoder import EncoderBackend
+
+        return EncoderBackend(settings.architecture, precision)
     if uses_cpu_kernels(device, precision):
         from gleason_jax.inference.backends.cpu import CpuBackend
 

@@ -1,35 +1,41 @@
 """Cell classifiers made of an encoder: the whole of it with a head, or a head alone on its stored features."""
 
+from typing import Any, Self
+
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jax.typing import DTypeLike
 
 from gleason_jax.common.vocabulary import CLASSES
 from gleason_jax.networks.network import NORM_MOMENTUM, Network, at_cell_px
+from gleason_jax.networks.vit.architecture import EncoderArchitecture
 from gleason_jax.networks.vit.module import VisionTransformer
+from gleason_jax.networks.weights import Weights, norm_as_affine
 
 
 class EncoderClassifier(Network):
-    """Classifies each cell from a view of `view_px` about it, in which the cell is `cell_px` wide.
+    """Classifies each cell from a view about it.
 
-    The head is linear, on the mean of the patch tokens, and starts at zero. `seed` decides which paths are dropped.
+    `encoder` has the weights of `architecture.encoder`, and `options` are those of `VisionTransformer`. The head is
+    linear, and starts at zero. `seed` decides which paths are dropped.
     """
 
-    def __init__(self, encoder: VisionTransformer, cell_px: int, view_px: int, seed: int = 0) -> None:
-        self.encoder, self.cell_px, self.view_px = encoder, cell_px, view_px
-        self.head = _zero_head(encoder.config.width)
+    def __init__(self, architecture: EncoderArchitecture, encoder: Weights, seed: int = 0, **options: Any) -> None:
+        self.architecture, self.encoder = architecture, VisionTransformer(architecture.encoder, encoder, **options)
+        self.head = _zero_head(architecture.features)
         # Flax sets this in `train` and `eval`.
         self.deterministic = True
         self.seed_and_calls = nnx.Variable(jnp.array([seed, 0], jnp.uint32))
 
     def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
         """Logits `[n, rows, columns, classes]`. `tissue` gives the grid of cells, and hides nothing."""
-        rows, columns = tissue.shape[1:] if tissue is not None else (side // self.cell_px for side in pixels.shape[1:3])
-        margin = (self.view_px - self.cell_px) // 2
-        sheets = at_cell_px(pixels, (rows, columns), self.cell_px)
+        cell_px, view_px, margin = self.architecture.cell_px, self.architecture.view_px, self.architecture.margin_px
+        rows, columns = tissue.shape[1:] if tissue is not None else (side // cell_px for side in pixels.shape[1:3])
+        sheets = at_cell_px(pixels, (rows, columns), cell_px)
         padded = jnp.pad(sheets, ((0, 0), (margin, margin), (margin, margin), (0, 0)), "symmetric")
-        tops, lefts = (range(0, cells * self.cell_px, self.cell_px) for cells in (rows, columns))
-        views = jnp.stack([padded[:, y : y + self.view_px, x : x + self.view_px] for y in tops for x in lefts], axis=1)
+        tops, lefts = (range(0, cells * cell_px, cell_px) for cells in (rows, columns))
+        views = jnp.stack([padded[:, y : y + view_px, x : x + view_px] for y in tops for x in lefts], axis=1)
         return self.of_views(jax.lax.collapse(views, 0, 2)).reshape(len(pixels), rows, columns, -1)
 
     def of_views(self, views: jax.Array) -> jax.Array:
@@ -39,7 +45,19 @@ class EncoderClassifier(Network):
             seed, calls = self.seed_and_calls[...]
             key = jax.random.fold_in(jax.random.key(seed), calls)
             self.seed_and_calls[...] = jnp.stack([seed, calls + 1])
-        return self.head(self.encoder(views, key).mean_patch_token)
+        return self.head(self.encoder.pooled(views, self.architecture.readout, key))
+
+    def member(self) -> Weights:
+        """The weights as a model folder holds them."""
+        weights = self.weights()
+        return {name: weights[name] for name in self.architecture.weight_shapes()}
+
+    @classmethod
+    def of_member(cls, architecture: EncoderArchitecture, member: Weights, dtype: DTypeLike) -> Self:
+        """The network of a model folder's `member`."""
+        network = cls(architecture, architecture.encoder_weights(member), dtype=dtype)
+        network.head.kernel[...], network.head.bias[...] = member["head.kernel"], member["head.bias"]
+        return network
 
 
 class FeatureHead(Network):
@@ -52,6 +70,13 @@ class FeatureHead(Network):
     def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
         """From features `[n, features]`, in place of pixels, to logits `[n, classes]`."""
         return self.head(self.norm(pixels.astype(jnp.float32)))
+
+    def folded(self) -> Weights:
+        """`head.kernel` and `head.bias` of one linear layer that does the same at inference."""
+        weights = self.weights()
+        gain, shift = norm_as_affine(weights, "norm", self.norm.epsilon)
+        kernel = weights["head.kernel"]
+        return {"head.kernel": gain[:, None] * kernel, "head.bias": shift @ kernel + weights["head.bias"]}
 
 
 def _zero_head(features: int) -> nnx.Linear:

@@ -1,5 +1,6 @@
 """The vision transformer as a Flax module."""
 
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 
+from gleason_jax.networks.vit.architecture import Readout
 from gleason_jax.networks.vit.config import ViTConfig, weight_shapes
 from gleason_jax.networks.vit.positions import resampled
 from gleason_jax.networks.weights import Weights
@@ -60,22 +62,26 @@ class VisionTransformer(nnx.Module):
 
         Paths are dropped only when a random `key` is given.
         """
-        config, arrays = self.config, self._arrays()
-        # A GPU would otherwise round float32 operands to ten bits.
-        with jax.default_matmul_precision("highest" if self.dtype == jnp.float32 else "default"):
-            patches = self._embedded(pixels, arrays["embedding"])
-            count, prefix = len(patches), arrays["embedding"]["prefix"]
-            x = jnp.concatenate([jnp.tile(prefix, (count, 1, 1)), jax.lax.collapse(patches, 1, 3)], axis=1)
+        config, side = self.config, self.config.patch_px
+        x = self._normalized(self._through_blocks(pixels, key, lambda _: None)[0], self._arrays()["norm"])
+        patches = x[:, 1 + config.registers :]
+        return Features(x[:, 0], patches.reshape(len(x), pixels.shape[1] // side, -1, config.width))
 
-            def step(x: jax.Array, block: tuple[dict[str, Layer], jax.Array]) -> tuple[jax.Array, None]:
-                layers, kept = block
-                x += kept[0] * self._attended(self._normalized(x, layers["attention_norm"]), layers)
-                return x + kept[1] * self._mlp(self._normalized(x, layers["mlp_norm"]), layers), None
+    def pooled(self, pixels: jax.Array, readout: Readout, key: jax.Array | None = None) -> jax.Array:
+        """Float32 `[n, blocks × statistics × width]`. Each block's tokens go through the last norm first."""
+        norm = self._arrays()["norm"]
 
-            body = jax.checkpoint(step, prevent_cse=False) if self.recompute else step
-            x, _ = jax.lax.scan(body, x, (arrays["blocks"], self._kept_paths(count, key)))
-        x = self._normalized(x, arrays["norm"])
-        return Features(x[:, 0], x[:, 1 + config.registers :].reshape(patches.shape))
+        def statistics(x: jax.Array) -> jax.Array:
+            x = self._normalized(x, norm)
+            patches = x[:, 1 + self.config.registers :]
+            # The root has no gradient at 0, which a view of bare glass can come close to.
+            found = {"class": x[:, 0], "mean": patches.mean(1), "spread": jnp.sqrt(patches.var(1) + 1e-6)}
+            return jnp.concatenate([found[name] for name in readout.statistics], axis=1)
+
+        if readout.blocks == (self.config.depth,):
+            return statistics(self._through_blocks(pixels, key, lambda _: None)[0])
+        by_block = self._through_blocks(pixels, key, statistics)[1]
+        return jnp.concatenate([by_block[block - 1] for block in readout.blocks], axis=1)
 
     def weights(self) -> dict[str, np.ndarray]:
         """The parameters by name, as the constructor takes them."""
@@ -83,6 +89,26 @@ class VisionTransformer(nnx.Module):
 
     def _arrays(self) -> dict[str, Any]:
         return nnx.to_pure_dict(nnx.state(self, nnx.Param))
+
+    def _through_blocks(
+        self, pixels: jax.Array, key: jax.Array | None, tap: Callable[[jax.Array], Any]
+    ) -> tuple[jax.Array, Any]:
+        """The tokens after the last block, and what `tap` makes of those after each block, stacked."""
+        arrays = self._arrays()
+        # A GPU would otherwise round float32 operands to ten bits.
+        with jax.default_matmul_precision("highest" if self.dtype == jnp.float32 else "default"):
+            patches = self._embedded(pixels, arrays["embedding"])
+            count, prefix = len(patches), arrays["embedding"]["prefix"]
+            x = jnp.concatenate([jnp.tile(prefix, (count, 1, 1)), jax.lax.collapse(patches, 1, 3)], axis=1)
+
+            def step(x: jax.Array, block: tuple[dict[str, Layer], jax.Array]) -> tuple[jax.Array, Any]:
+                layers, kept = block
+                x += kept[0] * self._attended(self._normalized(x, layers["attention_norm"]), layers)
+                x += kept[1] * self._mlp(self._normalized(x, layers["mlp_norm"]), layers)
+                return x, tap(x)
+
+            body = jax.checkpoint(step, prevent_cse=False) if self.recompute else step
+            return jax.lax.scan(body, x, (arrays["blocks"], self._kept_paths(count, key)))
 
     def _embedded(self, pixels: jax.Array, embedding: Layer) -> jax.Array:
         config, side = self.config, self.config.patch_px

@@ -1,7 +1,7 @@
 """Judging networks by the grades of held-out slides, where no labelled cells can tell whether a run worked."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,7 +16,7 @@ from gleason_jax.training import checks
 from gleason_jax.training.bags.kinds import graded_together
 from gleason_jax.training.bags.labelling import FOCUS_CELLS, classes_of, possible_scores, tumor_odds
 from gleason_jax.training.bags.refining import classifier_of
-from gleason_jax.training.bags.rounds import sample_by_grade
+from gleason_jax.training.bags.rounds import Classifier, sample_by_grade
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.finishing import Fold
 
@@ -120,11 +120,16 @@ def judge(folds: Sequence[Fold], start: Model | None, unseen: Sequence[StoredIma
 
     Only the images that are `unseen` by `start` go into the figures. The others favor it, which is the safe side.
     """
-    chosen = [sample_by_grade(list(filter(_is_graded, images)), _SLIDES_A_FOLD, 0) for _, images in folds]
-    known = {image.fingerprint for image in unseen}
-    new = [f for (model, _), own in zip(folds, chosen, strict=True) for f in _findings(model, own, start, known)]
+    chosen = [graded_sample(images) for _, images in folds]
+    seen = {image.fingerprint for own in chosen for image in own} - {image.fingerprint for image in unseen}
+    # All are graded with the start's second stage, so that only the networks differ.
+    new = [
+        finding
+        for (model, _), own in zip(folds, chosen, strict=True)
+        for finding in findings_of(classifier_of(model), own, start or model, seen)
+    ]
     if start:
-        old = _findings(start, [image for own in chosen for image in own], start, known)
+        old = findings_of(classifier_of(start), [image for own in chosen for image in own], start, seen)
         if sum(finding.cost for finding in new) > sum(finding.cost for finding in old):
             _log.warning("The new networks grade held-out slides worse than %s, whose own are kept.", start.label)
             return Verdict(old, start, keeps_start=True)
@@ -147,15 +152,17 @@ def slide_scores(findings: Sequence[Finding]) -> dict[str, float | None]:
     return {name: None if np.isnan(value) else round(value, 4) for name, value in scores.items()}
 
 
-def _is_graded(image: StoredImage) -> bool:
-    source = image.source
-    return bool((source.grade or source.case_grade) and not source.is_patch and sum(image.label_counts))
+def graded_sample(images: Sequence[StoredImage]) -> list[StoredImage]:
+    """Those of a fold's images by whose grades it is judged."""
+    graded = [i for i in images if (i.source.grade or i.source.case_grade) and not i.source.is_patch]
+    return sample_by_grade([image for image in graded if sum(image.label_counts)], _SLIDES_A_FOLD, 0)
 
 
-def _findings(model: Model, images: Sequence[StoredImage], start: Model | None, unseen: set[str]) -> list[Finding]:
-    """Graded with the start's second stage, so that only the networks differ."""
-    classify, findings = classifier_of(model), []
-    thresholds, svm = (start or model).settings.thresholds, (start or model).svm
+def findings_of(
+    classify: Classifier, images: Sequence[StoredImage], grader: Model, seen: Container[str] = ()
+) -> list[Finding]:
+    """What `classify` finds in graded images, with the second stage of `grader`. `seen` holds fingerprints."""
+    findings, thresholds, svm = [], grader.settings.thresholds, grader.svm
     for numbers in graded_together(images):
         slides = [images[number] for number in numbers]
         group, odds, counts = 0, -np.inf, np.zeros(len(CLASSES), int)
@@ -166,7 +173,7 @@ def _findings(model: Model, images: Sequence[StoredImage], start: Model | None, 
             counts += np.bincount(probabilities.argmax(1), minlength=len(CLASSES))
         stated = slides[0].source.case_grade or slides[0].source.grade
         assert stated
-        findings.append(Finding(stated, slides[0].fingerprint not in unseen, group, odds, counts))
+        findings.append(Finding(stated, slides[0].fingerprint in seen, group, odds, counts))
     return findings
 
 

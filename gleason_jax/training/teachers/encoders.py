@@ -7,8 +7,10 @@ from pathlib import Path
 import jax
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.networks.vit.architecture import EncoderArchitecture, Readout
 from gleason_jax.networks.vit.config import ViTConfig
 from gleason_jax.networks.vit.pretrained import Encoder, load_encoder
+from gleason_jax.networks.weights import Weights
 from gleason_jax.training.recipe import Teacher
 
 # Float32 weights, gradients, Adam's two moments, and the copies that an update and a checkpoint make.
@@ -28,6 +30,23 @@ def encoder_of(teacher: Teacher) -> Encoder:
             f"teacher.view_px must be a multiple of that, and not {teacher.view_px}."
         )
     return encoder
+
+
+def architecture_of(teacher: Teacher, is_frozen: bool) -> EncoderArchitecture:
+    """The teacher as a classifier. A frozen one ends with the last block that its head reads."""
+    config = encoder_of(teacher).config
+    readout = Readout(blocks=(config.depth,), statistics=("mean",))
+    if is_frozen:
+        blocks = sorted({max(1, round(share * config.depth)) for share in teacher.head.depths})
+        readout = Readout(blocks=tuple(blocks), statistics=teacher.head.statistics)
+    config = config.model_copy(update={"depth": readout.blocks[-1]})
+    return EncoderArchitecture(encoder=config, cell_px=teacher.cell_px, view_px=teacher.view_px, readout=readout)
+
+
+def pretrained_weights(teacher: Teacher, architecture: EncoderArchitecture) -> Weights:
+    """The encoder's weights, without the blocks that `architecture` leaves out."""
+    weights, depth = encoder_of(teacher).weights, architecture.encoder.depth
+    return {name: array[:depth] if name.startswith("blocks.") else array for name, array in weights.items()}
 
 
 def public_name(teacher: Teacher) -> str:

@@ -6,18 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax.experimental import multihost_utils
 
 from gleason_jax.common.files import replacing
 from gleason_jax.inference.devices import COMPILER_OPTIONS
+from gleason_jax.networks.vit.architecture import Readout
 from gleason_jax.networks.vit.module import VisionTransformer
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.precision import compute_type
 from gleason_jax.training.recipe import Recipe, Teacher
-from gleason_jax.training.teachers.encoders import encoder_of
+from gleason_jax.training.teachers.encoders import architecture_of, encoder_of, pretrained_weights
 from gleason_jax.training.teachers.views import OfViews, map_views
 from gleason_jax.training.workspace import OnProgress
 
@@ -26,13 +26,14 @@ class FeatureCache:
     """The features lie beside the stored cells. Labels play no part, so runs with other labels share them."""
 
     def __init__(self, cells_folder: Path, teacher: Teacher, recipe: Recipe) -> None:
-        self._encoder, self._view_px, self._precision = encoder_of(teacher), teacher.view_px, recipe.precision
-        reading = self._encoder.digest, teacher.view_px, teacher.cell_px, recipe.stain_target
+        self._teacher, self._precision = teacher, recipe.precision
+        self.architecture = architecture_of(teacher, is_frozen=True)
+        reading = encoder_of(teacher).digest, self.architecture, recipe.stain_target
         self.folder = cells_folder / f"features-{hashlib.sha256(repr(reading).encode()).hexdigest()[:16]}"
-        self.width = 2 * self._encoder.config.width
+        self.width = self.architecture.features
 
     def read(self, image: StoredImage) -> np.ndarray:
-        """float16 `[tissue cells, width]`: the class token, and the mean of the patch tokens."""
+        """float16 `[tissue cells, width]`."""
         return np.load(self._path(image), mmap_mode="r")
 
     def missing(self, images: Sequence[StoredImage]) -> list[StoredImage]:
@@ -47,7 +48,7 @@ class FeatureCache:
             shape = sum(image.label_counts), self.width
             with replacing(self._path(image)) as scratch:
                 features = np.lib.format.open_memmap(scratch, "w+", np.float16, shape)
-                map_views(self.encode, image, self._view_px, features)
+                map_views(self.encode, image, self.architecture.view_px, features)
                 features.flush()
             on_progress("Encoding cells", done := done + shape[0], total)
         multihost_utils.sync_global_devices("features")
@@ -55,8 +56,9 @@ class FeatureCache:
     @functools.cached_property
     def encode(self) -> OfViews:
         """The encoder, which is put on the device only when it is needed."""
-        network = VisionTransformer(self._encoder.config, self._encoder.weights, compute_type(self._precision))
-        return functools.partial(_encode, *nnx.split(network))
+        weights = pretrained_weights(self._teacher, self.architecture)
+        network = VisionTransformer(self.architecture.encoder, weights, compute_type(self._precision))
+        return functools.partial(_encode, self.architecture.readout, *nnx.split(network))
 
     def _is_stored(self, image: StoredImage) -> bool:
         try:
@@ -73,7 +75,6 @@ class FeatureCache:
         return self.folder / f"{digest.hexdigest()[:24]}.npy"
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=COMPILER_OPTIONS)
-def _encode(graph: nnx.GraphDef, state: nnx.State, views: jax.Array) -> jax.Array:
-    features = nnx.merge(graph, state)(views)
-    return jnp.concatenate([features.class_token, features.mean_patch_token], axis=1)
+@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILER_OPTIONS)
+def _encode(readout: Readout, graph: nnx.GraphDef, state: nnx.State, views: jax.Array) -> jax.Array:
+    return nnx.merge(graph, state).pooled(views, readout)

@@ -12,7 +12,7 @@ from flax import nnx
 from gleason_jax.common.vocabulary import CLASSES, TrainingPrecision
 from gleason_jax.inference.devices import COMPILER_OPTIONS
 from gleason_jax.networks.vit.classifiers import EncoderClassifier
-from gleason_jax.networks.vit.module import VisionTransformer, scaled_by_depth
+from gleason_jax.networks.vit.module import scaled_by_depth
 from gleason_jax.training.bags.rounds import Classifier
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.loop import Task
@@ -20,16 +20,19 @@ from gleason_jax.training.optimizers import build_optimizer
 from gleason_jax.training.precision import compute_type
 from gleason_jax.training.recipe import Teacher
 from gleason_jax.training.stages import stage_task
-from gleason_jax.training.teachers.encoders import encoder_of, recomputes
+from gleason_jax.training.teachers.encoders import architecture_of, encoder_of, recomputes
 from gleason_jax.training.teachers.views import map_views
 
 
 def new_network(teacher: Teacher, precision: TrainingPrecision | None, seed: int) -> EncoderClassifier:
     """The pretrained encoder with a new head."""
     encoder = encoder_of(teacher)
-    options = {"drop_path": teacher.drop_path, "recompute": recomputes(encoder.config)}
-    transformer = VisionTransformer(encoder.config, encoder.weights, compute_type(precision), **options)  # type: ignore[arg-type]
-    return EncoderClassifier(transformer, teacher.cell_px, teacher.view_px, seed)
+    options = {
+        "dtype": compute_type(precision),
+        "drop_path": teacher.drop_path,
+        "recompute": recomputes(encoder.config),
+    }
+    return EncoderClassifier(architecture_of(teacher, is_frozen=False), encoder.weights, seed, **options)
 
 
 def fine_tuning_task(teacher: Teacher, images: Sequence[StoredImage], seed: int, workers: int) -> Task:
@@ -42,7 +45,8 @@ def classifier_of(network: EncoderClassifier) -> Classifier:
     """The network as `label_bags` takes it."""
     network.eval()
     function = functools.partial(_probabilities, *nnx.split(network))
-    return lambda image: map_views(function, image, network.view_px, np.empty((sum(image.label_counts), len(CLASSES))))
+    view_px = network.architecture.view_px
+    return lambda image: map_views(function, image, view_px, np.empty((sum(image.label_counts), len(CLASSES))))
 
 
 # Cached, so that the teachers of a run share one compiled step.

@@ -1,6 +1,7 @@
 """The frozen teacher: a head that learns from an encoder's stored features."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import jax
 import numpy as np
@@ -8,7 +9,7 @@ from scipy.special import softmax
 
 from gleason_jax.networks.network import Network
 from gleason_jax.networks.vit.classifiers import FeatureHead
-from gleason_jax.networks.weights import norm_as_affine
+from gleason_jax.networks.weights import Weights
 from gleason_jax.slides.labels import Label
 from gleason_jax.training.bags.kinds import has_bags
 from gleason_jax.training.bags.rounds import ROUNDS_FROM_NOTHING, Classifier, label_bags
@@ -26,9 +27,23 @@ _MOST_CELLS = 50_000
 _CELLS_AT_ONCE = 4096
 
 
+@dataclass(frozen=True, eq=False)
+class TrainedHead:
+    """A `Classifier` of images whose features are stored. It is in NumPy, because they have every number of cells."""
+
+    # `head.kernel` and `head.bias`.
+    weights: Weights
+    features: FeatureCache
+
+    def __call__(self, image: StoredImage) -> np.ndarray:
+        stored, kernel, bias = self.features.read(image), self.weights["head.kernel"], self.weights["head.bias"]
+        parts = np.array_split(stored, len(stored) // _CELLS_AT_ONCE + 1)
+        return softmax(np.concatenate([part.astype(np.float32) @ kernel + bias for part in parts]), axis=1)
+
+
 def train_head(
     name: str, images: Sequence[StoredImage], features: FeatureCache, workspace: Workspace, teacher: Teacher, seed: int
-) -> Classifier:
+) -> TrainedHead:
     """Trains a head on the images' labels. With bags, a new head is trained in each round of labelling."""
     features.fill(images, workspace.on_progress)
     classify = None
@@ -39,7 +54,7 @@ def train_head(
 
         head = FeatureHead(features.width)
         workspace.run_task(f"{name}-head{number + 1}", head, task)
-        classify = _classifier(head, features)
+        classify = TrainedHead(head.folded(), features)
     assert classify
     return classify
 
@@ -68,17 +83,3 @@ def _loss(
 ) -> jax.Array:
     features, labels = batch
     return (cross_entropy(head(features)) * jax.nn.one_hot(labels, Label.UNLABELLED)).sum(-1).mean()
-
-
-def _classifier(head: FeatureHead, features: FeatureCache) -> Classifier:
-    """In NumPy, because images have every number of cells."""
-    weights = head.weights()
-    gain, shift = norm_as_affine(weights, "norm", head.norm.epsilon)
-    kernel, bias = gain[:, None] * weights["head.kernel"], shift @ weights["head.kernel"] + weights["head.bias"]
-
-    def classify(image: StoredImage) -> np.ndarray:
-        stored = features.read(image)
-        parts = np.array_split(stored, len(stored) // _CELLS_AT_ONCE + 1)
-        return softmax(np.concatenate([part.astype(np.float32) @ kernel + bias for part in parts]), axis=1)
-
-    return classify

@@ -56,7 +56,7 @@ def train_teachers(fold: int, images: Sequence[StoredImage], workspace: Workspac
         folder, share = workspace.taught_folder, teacher.head.share
         labelled = label_bags(images, folder, classify, seed)
         taught = [
-            new if bag_of(old) else _with_opinion(old, classify, share, folder)
+            new if bag_of(old) else with_opinion(old, classify, share, folder)
             for old, new in zip(images, labelled, strict=True)
         ]
         return Teaching(taught, classify=classify)
@@ -92,7 +92,7 @@ def _fine_tuning_task(
     return fine_tuned.fine_tuning_task(teacher, labelled, seed, workspace.worker_count)
 
 
-def _with_opinion(image: StoredImage, classify: Classifier, share: float, folder: Path) -> StoredImage:
+def with_opinion(image: StoredImage, classify: Classifier, share: float, folder: Path) -> StoredImage:
     """Mixes the teacher's probabilities into the image's labels, which are then kept in `folder`.
 
     A cell has 8 × 8 labels, and its target is their mean. So `share` of them, and all that are missing, are drawn anew

@@ -1,0 +1,24 @@
+"""A generated lab, and a recipe whose teacher is a tiny encoder of random weights."""
+
+import pytest
+
+from gleason_jax.training.presets import MODERN
+from tests.encoders import seeded
+from tests.training import lab
+from tests.training.test_objective import OFF
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    return lab.write_lab(tmp_path_factory.mktemp("lab"), 20)
+
+
+@pytest.fixture(scope="session")
+def recipe(table):
+    (folder := table.with_name("tiny-encoder")).mkdir()
+    seeded.write_checkpoint(folder, *seeded.tiny_case("virchow2"))
+    (folder / "README.md").write_text("---\nlicense: cc-by-nc-nd-4.0\n---\n")
+    stage = {"steps": 4, "batch": 2, "augmentation": OFF.model_dump(), "sampling": {"sheet_cells": 2}}
+    head = {"steps": 150, "optimizer": {"rate": 0.05, "weight_decay": 0}}
+    teacher = {"encoder": str(folder), "cell_px": 64, "view_px": 64, "head": head, "stage": stage}
+    return MODERN.changed(lab.RECIPE | {"teacher": teacher})
