@@ -2,6 +2,8 @@
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -18,7 +20,7 @@ from gleason_jax.inference.folded_densenet import FoldedDenseNet
 from gleason_jax.models.classifier import MAX_PATCH_PX, Classifier
 from gleason_jax.models.folder import STARTER, load_any_model
 from gleason_jax.networks.xception.architecture import STRIDE
-from gleason_jax.slides.formats import open_picture, open_slide
+from gleason_jax.slides.formats import open_slide, open_small_file
 from gleason_jax.slides.patches import read_patch
 from gleason_jax.slides.pixel_size import check_fallback
 from gleason_jax.slides.reading import check_resolution
@@ -60,6 +62,15 @@ class Explanation:
         return evidence * (np.array(list(self.probabilities.values())) / peaks)[:, None, None]
 
 
+@contextmanager
+def refusing_bad_patches() -> Iterator[None]:
+    """Turns what the slide readers raise into a `UsageError` about a patch."""
+    try:
+        yield
+    except SlideError as error:
+        raise UsageError(str(error).replace("The slide", "The patch")) from error
+
+
 class Explainer:
     """A loaded patch classifier or Gleason model; by default the starter. Threads may share it."""
 
@@ -80,25 +91,21 @@ class Explainer:
             self._bias, self._temperature = np.mean([member["head.bias"] for member in loaded.members], axis=0), 1
 
     def explain(self, patch: str | os.PathLike[str] | BinaryIO, mpp: float | None = None) -> Explanation:
-        """Classifies a patch, given as a small image's path or as an open PNG or JPEG, and maps the evidence.
+        """Classifies a patch, given as a small image's path or as an open file, and maps the evidence.
 
         `mpp` is the µm per pixel of a patch that states none. A patch that cannot be used raises `UsageError`.
         """
         check_fallback(mpp)
-        try:
+        with refusing_bad_patches():
             if isinstance(patch, str | os.PathLike):
                 with open_slide(Path(patch), mpp) as slide:
                     return self.explain_slide(slide)
-            return self.explain_slide(
-                open_picture(patch, MAX_PICTURE_PIXELS, lambda size: self._check_size(size, mpp)).slide(mpp)
-            )
-        except SlideError as error:
-            raise UsageError(str(error).replace("The slide", "The patch")) from error
+            return self.explain_slide(open_small_file(patch, MAX_PICTURE_PIXELS).slide(mpp))
 
     def explain_slide(self, slide: Slide) -> Explanation:
         """Classifies an opened patch by its tissue alone. A patch that cannot be used raises `SlideError`."""
         settings = self.model.settings
-        self._check_size(slide.size_um, 1)
+        self._check_size(*slide.size_um)
         check_resolution(slide, settings.mpp)
         if (tissue := find_patch_tissue(slide)).is_other_stain:
             raise SlideError("The patch is not stained with H&E.")
@@ -128,10 +135,9 @@ class Explainer:
         """Compiles the network for a common size of patch, so that the first user does not wait for it."""
         self._logit_map(np.zeros((512, 512, 3), np.uint8))
 
-    def _check_size(self, size_px: tuple[float, float], mpp: float | None) -> None:
+    def _check_size(self, width: float, height: float) -> None:
         low, high = (side * self.model.settings.mpp for side in (MIN_PATCH_PX, MAX_PATCH_PX))
-        if mpp and not low <= min(size_px) * mpp <= max(size_px) * mpp <= high:
-            width, height = (side * mpp for side in size_px)
+        if not low <= min(width, height) <= max(width, height) <= high:
             raise SlideError(
                 f"The patch is {width:,.0f} × {height:,.0f} µm; each side must be {low:,.0f} to {high:,.0f} µm."
             )

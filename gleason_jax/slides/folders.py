@@ -10,7 +10,7 @@ from gleason_jax.common.errors import UsageError
 
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".svs", ".btf", ".tf8", ".tf2", ".qptiff", ".ptif"})
 OPENSLIDE_SUFFIXES = frozenset({".ndpi", ".vms", ".vmu", ".mrxs", ".scn", ".bif", ".czi", ".svslide", ".avs"})
-PICTURE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
+PICTURE_SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".webp"})
 UNSUPPORTED_SUFFIXES = frozenset(
     {
         ".vsi",
@@ -43,7 +43,7 @@ _SERIES_UID_TAG = 0x0020000E
 def slides_in(folder: Path, on_mask: Callable[[Path], None] = lambda _path: None) -> Iterator[Path]:
     """Slides in a folder and its subfolders, unsupported ones included, without their parts and sidecar files.
 
-    PNG and JPEG files count only in a folder without slides: beside slides they are previews.
+    PNG, JPEG and WebP files count only in a folder without slides: beside slides they are previews.
     `on_mask` is told of each file that is left out because it is named like a mask.
     """
     try:

@@ -1,6 +1,7 @@
 """Opening a slide of any supported format."""
 
 import functools
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -31,7 +32,7 @@ from gleason_jax.slides.tiff import needs_openslide, open_tiff, tiff_scenes
 MAX_SIDE_MM = 100
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PICTURE_STARTS = (b"\x89PNG", b"\xff\xd8\xff")
+_PICTURE_START = re.compile(rb"\x89PNG|\xff\xd8\xff|RIFF....WEBP", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def _read_header(path: Path, stack: ExitStack) -> tuple[str, list[Scene], Pair]:
         raise UnsupportedSlideError(f"the {path.suffix} format has no reader here")
     try:
         file = stack.enter_context(path.open("rb"))
-        start = file.peek(4)
+        start = file.peek(12)
     except OSError as error:
         raise SlideError(f"The file cannot be opened: {error.strerror}.") from error
     if not start:
@@ -93,11 +94,11 @@ def _read_header(path: Path, stack: ExitStack) -> tuple[str, list[Scene], Pair]:
         from gleason_jax.slides.dicom import dicom_scenes
 
         return "wsidicom", *dicom_scenes(parts_of(path), stack)
-    if start.startswith(_PICTURE_STARTS) or (suffix in PICTURE_SUFFIXES and not start.startswith(_TIFF_STARTS)):
+    if _PICTURE_START.match(start) or (suffix in PICTURE_SUFFIXES and not start.startswith(_TIFF_STARTS)):
         return "Pillow", [Scene(open_picture(path).levels, None)], (0, 0)
     if suffix not in OPENSLIDE_SUFFIXES:
         if suffix not in TIFF_SUFFIXES and not start.startswith(_TIFF_STARTS):
-            raise UnsupportedSlideError("it is neither TIFF, DICOM, PNG nor JPEG, and has no scanner's file ending")
+            raise UnsupportedSlideError("it is not TIFF, DICOM, PNG, JPEG or WebP, and has no scanner's file ending")
         tiff = stack.enter_context(open_tiff(file))
         if not needs_openslide(tiff):
             return "tifffile", *tiff_scenes(tiff)
@@ -132,16 +133,36 @@ def _read_tile(level: Level, on_tile: Callable[[], None], column: int, row: int,
     return pixels
 
 
-def open_picture(
-    file: Path | BinaryIO, max_pixels: int = MAX_TILE_PX, check_size: Callable[[Pair], None] = lambda _: None
-) -> SlideFile:
-    """A PNG or JPEG file, which is decoded at once if its size passes."""
-    with _naming_damage(), Image.open(file, formats=("PNG", "JPEG")) as image:
-        if image.width * image.height > max_pixels:
-            raise SlideError(
-                f"The picture has {image.width:,} × {image.height:,} px; the limit is {max_pixels:,} pixels."
-            )
-        check_size(image.size)
+def open_small_file(file: BinaryIO, max_pixels: int) -> SlideFile:
+    """A TIFF, PNG, JPEG or WebP file that has no path, such as an upload. It reads only while `file` is open."""
+    start = file.read(12)
+    file.seek(0)
+    if not start:
+        raise DamagedSlideError("it is empty")
+    if _PICTURE_START.match(start):
+        return open_picture(file, max_pixels)
+    if not start.startswith(_TIFF_STARTS):
+        raise UnsupportedSlideError("it is neither PNG, JPEG, TIFF nor WebP", "Save the picture as one of those")
+    with _naming_damage():
+        if needs_openslide(tiff := open_tiff(file, alone=True)):
+            raise UnsupportedSlideError("it is a scanner's whole slide", "Export a part of it as PNG or TIFF")
+        for page in (level.keyframe for series in tiff.series for level in series.levels):
+            _check_pixels(max(page.imagewidth, page.tilewidth), max(page.imagelength, page.tilelength), max_pixels)
+        scenes, _ = tiff_scenes(tiff)
+    if len(scenes) > 1:
+        raise UnsupportedSlideError(f"it holds {len(scenes)} pictures", "Save each as a file of its own")
+    return SlideFile("tifffile", _guarded(scenes[0].levels, lambda: None), scenes[0].stated_mpp)
+
+
+def _check_pixels(width: int, height: int, max_pixels: int) -> None:
+    if width * height > max_pixels:
+        raise SlideError(f"The picture has {width:,} × {height:,} px; the limit is {max_pixels:,} pixels.")
+
+
+def open_picture(file: Path | BinaryIO, max_pixels: int = MAX_TILE_PX) -> SlideFile:
+    """A PNG, JPEG or WebP file, which is decoded at once if its size passes."""
+    with _naming_damage(), Image.open(file, formats=("PNG", "JPEG", "WEBP")) as image:
+        _check_pixels(*image.size, max_pixels)
         if Image.getmodebase(image.mode) == "L" and image.mode != "P":
             raise SlideError("The slide is not a brightfield color image: it is grayscale.")
         alpha = "straight" if image.has_transparency_data else None
@@ -159,6 +180,6 @@ def _naming_damage() -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise SlideError(f"The picture is too large: {error}") from error
     except Image.UnidentifiedImageError as error:
-        raise DamagedSlideError("it is neither PNG nor JPEG") from error
+        raise DamagedSlideError("it cannot be read as PNG, JPEG or WebP") from error
     except Exception as error:  # A parser can fail in any way on a broken header.
         raise DamagedSlideError(str(error) or type(error).__name__) from error

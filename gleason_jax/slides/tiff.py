@@ -60,9 +60,12 @@ class _Image:
 _Pyramid = list[tuple[_Image, Level]]
 
 
-def open_tiff(file: BinaryIO) -> TiffFile:
-    """Refuses a file that is cut off, and makes its description text whatever the scanner's language."""
-    tiff = TiffFile(file)
+def open_tiff(file: BinaryIO, alone: bool = False) -> TiffFile:
+    """Refuses a file that is cut off, and makes its description text whatever the scanner's language.
+
+    With `alone`, other files that its OME-XML names are not opened.
+    """
+    tiff = TiffFile(file, _multifile=not alone)
     if not tiff.pages:
         raise DamagedSlideError("it is cut off before its first image")
     first = tiff.pages.first

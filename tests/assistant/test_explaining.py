@@ -59,7 +59,7 @@ def test_a_patch_is_brought_to_the_models_pixel_size_and_padding_is_left_out(exp
         (picture(), 0.1, "must be 64 to 2,048 µm"),
         (picture(light=(250, 250, 250), dark=(240, 240, 240)), 1, "no stained tissue"),
         (picture()[:900], 1, "damaged"),
-        (b"<svg onload=alert(1)>", 1, "neither PNG nor JPEG"),
+        (b"<svg onload=alert(1)>", 1, "neither PNG, JPEG, TIFF nor WebP"),
     ],
     ids=range(6),
 )

@@ -85,7 +85,7 @@ def test_a_whole_case_in_the_browser(serve, page, tmp_path):
         waiting.first.get_by_text("Confirm").click()
         expect(waiting).to_have_count(left)
     waiting.get_by_text("Confirm").click()
-    expect(waiting).to_contain_text("neither PNG nor JPEG")
+    expect(waiting).to_contain_text("neither PNG, JPEG, TIFF nor WebP")
     waiting.get_by_text("Discard").click()
 
     assert page.locator(".patch").count() == 2 and not page.locator("canvas").count() and page.is_hidden("#verdict")

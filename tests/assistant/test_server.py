@@ -70,7 +70,7 @@ def test_uploads_are_refused_quickly_with_their_cause(client_of):
     for query, request, status, cause in (
         ("", {"content": picture()}, 422, "mpp"),
         ("?mpp=nan", {"content": picture()}, 422, "mpp"),
-        ("?mpp=1", {"content": b"<html>"}, 422, "neither PNG nor JPEG"),
+        ("?mpp=1", {"content": b"<html>"}, 422, "neither PNG, JPEG, TIFF nor WebP"),
         ("?mpp=0.1", {"content": claiming(6000)}, 422, "limit is 25,000,000"),
         ("?mpp=0.1", {"content": claiming(60_000)}, 422, "too large"),
         ("?mpp=1", {"content": b"", "headers": {"content-length": str(MAX_UPLOAD_BYTES + 1)}}, 413, "limit"),
