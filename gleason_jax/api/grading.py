@@ -13,6 +13,7 @@ from PIL import Image
 
 from gleason_jax.api.arguments import AnyPath, AnyPaths, as_list, as_locations, as_name, as_names
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.remote.patience import giving_up_after
 from gleason_jax.common.vocabulary import Context, Precision
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.models.folder import STARTER, load_model
@@ -78,9 +79,10 @@ class Grader:
         slides = _checked(inputs, mpp, is_remote=bool(ray) and out is None)
         options = mpp, on_progress, resume, shard, ray, timeout
         if out is not None:
-            return self._grade(_kept_with_results(slides, Path(out)), Path(out), *options)
+            with giving_up_after(timeout):
+                return self._grade(_kept_with_results(slides, Path(out)), Path(out), *options)
         # The same way as with a folder, so that the results are the same.
-        with tempfile.TemporaryDirectory(prefix="gleason-jax-") as scratch:
+        with tempfile.TemporaryDirectory(prefix="gleason-jax-") as scratch, giving_up_after(timeout):
             files = [one if isinstance(one, str) else str(one.write(Path(scratch, one.name))) for one in slides]
             names = {file: one.name for file, one in zip(files, slides, strict=True) if isinstance(one, ArraySlide)}
             return _in_memory(self._grade(files, Path(scratch, "results"), *options), names)

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from gleason_jax.common.locations import Location
+from gleason_jax.common.remote.file import RemoteFile
 
 SAMPLE_BYTES = 1 << 16
 
@@ -23,7 +24,10 @@ def fingerprint(path: Location, samples: int = 16) -> str:
     with path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         found = hashlib.sha256(str(size).encode())
-        for offset in (*range(0, size, max(size // samples, SAMPLE_BYTES)), max(size - SAMPLE_BYTES, 0)):
+        offsets = *range(0, size, max(size // samples, SAMPLE_BYTES)), max(size - SAMPLE_BYTES, 0)
+        if isinstance(file, RemoteFile):
+            file.expect((offset, offset + SAMPLE_BYTES) for offset in offsets)
+        for offset in offsets:
             file.seek(offset)
             found.update(file.read(SAMPLE_BYTES))
     return found.hexdigest()[:16]

@@ -5,10 +5,13 @@ import posixpath
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import IO, Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 from urllib.parse import quote, unquote
 
 from gleason_jax.common import queries
+
+if TYPE_CHECKING:
+    from gleason_jax.common.remote.file import RemoteFile
 
 SCHEMES = ("s3", "gs", "https", "http")
 
@@ -78,6 +81,10 @@ class Url:
         path = posixpath.dirname(self.path.rstrip("/")).rstrip("/")
         return replace(self, path=path, query=queries.for_neighbors(self.query), shown_query="")
 
+    @property
+    def parents(self) -> list["Url"]:
+        return [self.parent, *self.parent.parents] if self.path.strip("/") else []
+
     def __truediv__(self, relative: str) -> "Url":
         """`relative` is a file's name or a link's text. From a slash, it counts from the server's or bucket's top."""
         name, *own_query = _QUERY_START.split(relative, maxsplit=1)
@@ -95,20 +102,27 @@ class Url:
 
     def told_apart(self) -> "Url":
         """For one of several files whose URLs differ only in what looks like a signature."""
-        return replace(self, shown_query=queries.shown(self.path, self.query, drops_signature=False))
+        query = f"{self.query}&credential={self.login.partition(':')[0]}"
+        return replace(self, shown_query=queries.shown(self.path, query, drops_signature=False))
 
-    def open(self, mode: Literal["rb"]) -> IO[bytes]:
-        raise OSError(None, "URLs cannot be read yet")
+    @property
+    def unmarked(self) -> str:
+        """Its text without the hash, which changes when a signature of an unknown kind is renewed."""
+        return queries.split_mark(str(self))[0]
 
-    def is_file(self) -> bool:
-        return False
+    def open(self, mode: Literal["rb"]) -> "RemoteFile":
+        from gleason_jax.common.remote.file import RemoteFile
+
+        return RemoteFile(self)
 
     def read_bytes(self) -> bytes:
-        with self.open("rb") as file:
-            return file.read()
+        from gleason_jax.common.remote.file import read_whole
+
+        return read_whole(self)
 
 
 Location = Path | Url
+AnyLocation = TypeVar("AnyLocation", bound=Location)
 
 
 def locate(name: "str | os.PathLike[str] | Url") -> Location:

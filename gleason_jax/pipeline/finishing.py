@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gleason_jax.common.files import fingerprint
-from gleason_jax.common.locations import Location, locate
+from gleason_jax.common.locations import Location, Url, locate
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.grading.second_stage import SecondStage
@@ -12,6 +12,7 @@ from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.models.model import Model
 from gleason_jax.results.overlay import draw_overlay
 from gleason_jax.results.slide_files import FinishedSlide
+from gleason_jax.slides.changes import unchanged
 from gleason_jax.slides.identity import file_content
 
 
@@ -49,6 +50,10 @@ def noting_if_seen(model: Model, finished: FinishedSlide) -> FinishedSlide:
 
 def _with_hashes(result: SlideResult, path: Location) -> SlideResult:
     """Both or neither: a slide of a stated other stain need not even exist."""
+    if isinstance(path, Url) and result.mpp:
+        # A server fails more readily than a disk, and a grade without them could not be told from a training slide's.
+        with unchanged(path):
+            return replace(result, fingerprint=fingerprint(path), content=file_content(path))
     try:
         content = file_content(path)
         return replace(result, fingerprint=fingerprint(path), content=content) if content else result

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from gleason_jax.common.errors import SlideError
 from gleason_jax.common.installation import library_versions
-from gleason_jax.common.locations import locate
+from gleason_jax.common.locations import Location, Url
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.models.model import Model
 from gleason_jax.pipeline.clock import StageClock
@@ -20,7 +21,8 @@ from gleason_jax.results.plans import Plan, PlannedSlide, Shard
 from gleason_jax.results.run import Run
 from gleason_jax.results.slide_files import FinishedSlide
 from gleason_jax.results.store import ResultStore
-from gleason_jax.slides.identity import file_state
+from gleason_jax.slides.changes import unchanged
+from gleason_jax.slides.identity import NO_FILE, file_state
 from gleason_jax.slides.requests import SlideRequest
 
 # Called with the slides done, in fractions of a slide, and the slides in all.
@@ -64,7 +66,9 @@ def run_job(job: Job, workforce: Workforce, on_progress: OnProgress | None = Non
 
     try:
         for position in own if job.resume else ():
-            if stored := _stored(store, slides[position], job.model, precision):
+            if planner.may_keep(slides[position]) and (
+                stored := _stored(store, slides[position], job.model, precision)
+            ):
                 results[position] = stored
         kept, todo = len(results), [position for position in own if position not in results]
         advance(kept)
@@ -76,7 +80,8 @@ def run_job(job: Job, workforce: Workforce, on_progress: OnProgress | None = Non
                 for number, finished in finishing:
                     planned, fallback = slides[todo[number]], job.requests[todo[number]].fallback_mpp
                     source = planned.source(uses_fallback=finished.result.mpp == (fallback, fallback))
-                    results[todo[number]] = store.add(planned, source, _vouched_for(planned, finished))
+                    finished = _vouched_for(requests[number].path, planned, finished)
+                    results[todo[number]] = store.add(planned, source, finished)
                     if time.monotonic() - written > _TABLE_EVERY_SECONDS:
                         store.write_tables()
                         written = time.monotonic()
@@ -110,11 +115,26 @@ def _stored(store: ResultStore, planned: PlannedSlide, model: Model, precision: 
     return None
 
 
-def _vouched_for(planned: PlannedSlide, finished: FinishedSlide) -> FinishedSlide:
+def _vouched_for(slide: Location, planned: PlannedSlide, finished: FinishedSlide) -> FinishedSlide:
     """If the file has changed since the run began, the bytes that were hashed may not be those that were graded."""
-    if file_state(locate(planned.slide)) == planned.checked:
+    if isinstance(slide, Url):
+        return _if_as_planned(slide, planned, finished)
+    if file_state(slide) == planned.checked:
         return finished
     return replace(finished, result=replace(finished.result, content=""))
+
+
+def _if_as_planned(slide: Url, planned: PlannedSlide, finished: FinishedSlide) -> FinishedSlide:
+    """An object can be put back with its old ETag, and must then not find another's result under that state."""
+    result = finished.result
+    if result.status == "failed" or result.mpp is None or planned.checked == NO_FILE:
+        return finished
+    try:
+        with unchanged(slide, planned.checked):
+            return finished
+    except SlideError as error:
+        failed = SlideResult(result.slide, "failed", result.model, result.context, str(error))
+        return FinishedSlide(replace(failed, networks=result.networks, precision=result.precision))
 
 
 def _describe(job: Job, workforce: Mapping[str, str]) -> dict[str, object]:

@@ -4,8 +4,9 @@ import os
 
 from gleason_jax.common.errors import SlideError
 from gleason_jax.common.locations import Location, Url, locate
+from gleason_jax.common.remote.versions import RefusedError
 from gleason_jax.results.store import ListedSlide, ResultStore
-from gleason_jax.slides.identity import find_unchanged
+from gleason_jax.slides.identity import find_unchanged, why_unreachable
 
 
 def graded_slide(store: ResultStore, row: ListedSlide) -> Location:
@@ -16,11 +17,10 @@ def graded_slide(store: ResultStore, row: ListedSlide) -> Location:
     location, state = locate(planned.location), planned.checked or planned.state
     if found := find_unchanged(location, state, row.result.content, store.folder, planned.manifest):
         return found
-    if isinstance(location, Url):
-        raise SlideError(
-            f"The slide at {location} cannot be reached, or has changed since it was graded. "
-            "A signed link works only while the manifest that listed it holds a valid one."
-        )
-    if os.path.exists(location):
+    if isinstance(location, Url) and (cause := why_unreachable(location, planned.manifest)):
+        advice = " Results hold no signature, so a signed link works only while its manifest holds a valid one."
+        is_unsigned = location.is_web and isinstance(cause, RefusedError)
+        raise SlideError(f"The slide at {location} cannot be read: {cause}.{advice * is_unsigned}")
+    if isinstance(location, Url) or os.path.exists(location):
         raise SlideError("The slide has changed since it was graded. Grade it again.")
     raise SlideError(f"The slide is no longer at {location}.")

@@ -9,7 +9,10 @@ from pathlib import Path
 
 from gleason_jax.common.files import digest
 from gleason_jax.common.installation import VERSION
-from gleason_jax.common.locations import full_name
+from gleason_jax.common.locations import Url, full_name, locate
+from gleason_jax.common.remote.file import versions
+from gleason_jax.common.remote.versions import RemoteError, Version
+from gleason_jax.results.moved_urls import moved_on_servers
 from gleason_jax.results.plans import PlannedSlide, slide_key
 from gleason_jax.results.store import ResultStore
 from gleason_jax.slides.folders import RESULTS_MARKER
@@ -23,6 +26,7 @@ from gleason_jax.slides.identity import (
     file_standing,
     file_state,
     undated,
+    version_state,
 )
 from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.tables import name_key
@@ -37,15 +41,23 @@ class Planner:
         self._store = store
         self._earlier = {row.planned.key: row.planned for row in store.rows()}
         self._content = functools.cache(lambda location: file_content(Path(location)))
+        self._versions: dict[str, Version | RemoteError] = {}
 
     def slides(self, requests: Sequence[SlideRequest], networks: str, context: str) -> tuple[PlannedSlide, ...]:
         """One for each request. `networks` is the hash of a model's networks."""
         locations = [full_name(request.path) for request in requests]
+        urls = [request.path for request in requests if isinstance(request.path, Url)]
+        self._versions = dict(zip(map(str, urls), versions(urls), strict=True))
         keys = self._keys(dict(zip(locations, requests, strict=True)))
         return tuple(
             self._planned(request, location, keys[location], networks, context)
             for request, location in zip(requests, locations, strict=True)
         )
+
+    def may_keep(self, planned: PlannedSlide) -> bool:
+        """False for a slide on a server that has not shown it to be unchanged, whatever its `state`."""
+        found = self._versions.get(planned.location)
+        return found is None or (isinstance(found, Version) and bool(found.tag))
 
     def left_out(self, slides: Sequence[PlannedSlide]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The keys of the rows that an edited manifest ends, and of those that it takes out of their cases.
@@ -96,11 +108,12 @@ class Planner:
                 yield f"{text}: {names}{f' and {len(found) - _NAMED} more' * (len(found) > _NAMED)}."
 
     def _planned(self, request: SlideRequest, location: str, key: str, networks: str, context: str) -> PlannedSlide:
-        state = checked = file_state(request.path)
+        version = self._versions.get(location)
+        state = checked = file_state(request.path) if version is None else version_state(version)
         earlier, read, standing = self._earlier.get(key), self._store.last_read(key), file_standing(request.path)
         if earlier and earlier.checked == checked:
             state = earlier.state
-        elif read and read.result.content and read.result.content == self._content(location):
+        elif version is None and read and read.result.content and read.result.content == self._content(location):
             # Samples can miss an edit, so a move or a `chmod` must account for the change.
             is_explained = earlier and earlier.state == read.state and earlier.standing != standing
             if is_explained or covers_every_byte(read.result.content):
@@ -116,10 +129,15 @@ class Planner:
     def _keys(self, requests: Mapping[str, SlideRequest]) -> dict[str, str]:
         """By location: the key of the row that the slide continues, or a new one."""
         keys = {old.location: key for key, old in self._earlier.items() if old.location in requests}
-        for find in (self._moved_with_the_folder, self._moved_alone):
+        for find in (self._moved_with_the_folder, self._moved_alone, self._moved_on_servers):
             taken = set(keys.values())
             unplaced = {location: request for location, request in requests.items() if location not in keys}
             unclaimed = [old for key, old in self._earlier.items() if old.location and key not in taken]
+            if find != self._moved_on_servers:
+                unplaced = {
+                    location: request for location, request in unplaced.items() if location not in self._versions
+                }
+                unclaimed = [old for old in unclaimed if isinstance(locate(old.location), Path)]
             for old, location in find(unclaimed, unplaced) if unplaced else ():
                 if location not in keys and old.key not in taken:
                     keys[location] = old.key
@@ -176,6 +194,12 @@ class Planner:
                 yield by_state[path.name, state], location
             elif file_size(path) in sizes and (copies := by_content.get(undated(self._content(location)))):
                 yield copies.pop(0), location
+
+    def _moved_on_servers(
+        self, rows: Sequence[PlannedSlide], requests: Mapping[str, SlideRequest]
+    ) -> Iterator[tuple[PlannedSlide, str]]:
+        results = [(old, read.result if (read := self._store.last_read(old.key)) else None) for old in rows]
+        return moved_on_servers(results, {location: one.path for location, one in requests.items()}, self._versions)
 
 
 def _is_same_manifest(old: PlannedSlide, new: PlannedSlide) -> bool:

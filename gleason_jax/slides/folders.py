@@ -3,10 +3,11 @@
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import AnyLocation, Location
 
 TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".svs", ".btf", ".tf8", ".tf2", ".qptiff", ".ptif"})
 OPENSLIDE_SUFFIXES = frozenset({".ndpi", ".vms", ".vmu", ".mrxs", ".scn", ".bif", ".czi", ".svslide", ".avs"})
@@ -29,6 +30,9 @@ UNSUPPORTED_SUFFIXES = frozenset(
         ".zarr",
     }
 )
+DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
+SEVERAL_FILES_SUFFIXES = DICOM_SUFFIXES | {".mrxs", ".vms", ".vmu"}
+DICOM_START_BYTES = 132
 # A folder with this file holds our own results, whose overlays are no slides.
 RESULTS_MARKER = "results.jsonl"
 # `a_mask.tiff` holds the labels of the slide `a`.
@@ -36,7 +40,7 @@ MASK_ENDINGS = ("_mask.tiff", "_mask.tif", "_mask.png")
 
 _RESULT_PICTURES = ("overlays", "tissue", "report", "qupath")
 _SLIDE_SUFFIXES = TIFF_SUFFIXES | OPENSLIDE_SUFFIXES | UNSUPPORTED_SUFFIXES
-ALL_SUFFIXES = _SLIDE_SUFFIXES | PICTURE_SUFFIXES | {".dcm", ".dicom"}
+ALL_SUFFIXES = _SLIDE_SUFFIXES | PICTURE_SUFFIXES | DICOM_SUFFIXES
 _SERIES_UID_TAG = 0x0020000E
 
 
@@ -52,18 +56,29 @@ def slides_in(folder: Path, on_mask: Callable[[Path], None] = lambda _path: None
         raise UsageError(f"{folder} cannot be listed: {error.strerror}.") from error
     # A Zarr slide is a folder.
     files = [path for path in entries if not path.is_dir() or path.suffix.lower() == ".zarr"]
+    yield from (slides := slides_among(files, lambda path: is_dicom(path) and parts_of(path)[0] == path, on_mask))
+    left_out = folders_left_out(slides, has_results=(folder / RESULTS_MARKER).exists())
+    for path in entries:
+        is_loop = path.is_symlink() and folder.resolve().is_relative_to(path.resolve())
+        if path.is_dir() and path.name not in left_out and not is_loop and not (path / RESULTS_MARKER).exists():
+            yield from slides_in(path, on_mask)
+
+
+def slides_among(
+    files: Sequence[AnyLocation], starts_series: Callable[[AnyLocation], bool], on_mask: Callable[[AnyLocation], None]
+) -> list[AnyLocation]:
+    """Of one folder's files. `starts_series` tells the DICOM file that stands for its slide."""
     for mask in filter(_is_mask, files):
         on_mask(mask)
     files = [path for path in files if not _is_mask(path)]
-    slides = [p for p in files if p.suffix.lower() in _SLIDE_SUFFIXES or (is_dicom(p) and parts_of(p)[0] == p)]
-    yield from slides or (path for path in files if path.suffix.lower() in PICTURE_SUFFIXES)
-    skipped = {path.with_suffix("") for path in slides if path.suffix.lower() == ".mrxs"} | set(slides)
-    if (folder / RESULTS_MARKER).exists():
-        skipped |= {folder / name for name in _RESULT_PICTURES}
-    for path in entries:
-        is_loop = path.is_symlink() and folder.resolve().is_relative_to(path.resolve())
-        if path.is_dir() and path not in skipped and not is_loop and not (path / RESULTS_MARKER).exists():
-            yield from slides_in(path, on_mask)
+    slides = [path for path in files if path.suffix.lower() in _SLIDE_SUFFIXES or starts_series(path)]
+    return slides or [path for path in files if path.suffix.lower() in PICTURE_SUFFIXES]
+
+
+def folders_left_out(slides: Sequence[Location], has_results: bool) -> set[str]:
+    """The names of the folders beside these slides that hold their parts, or pictures of ours."""
+    names = {path.stem if path.suffix.lower() == ".mrxs" else path.name for path in slides}
+    return names.union(_RESULT_PICTURES if has_results else ())
 
 
 def parts_of(slide: Path) -> list[Path]:
@@ -84,12 +99,16 @@ def parts_of(slide: Path) -> list[Path]:
 
 def is_dicom(path: Path) -> bool:
     """Archives often name these by a number or a UID alone."""
-    if path.suffix.lower() in (".dcm", ".dicom"):
+    if path.suffix.lower() in DICOM_SUFFIXES:
         return True
     if path.suffix.strip(".0123456789") or path.name == "DICOMDIR" or not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        return starts_as_dicom(file.read(DICOM_START_BYTES))
+
+
+def starts_as_dicom(start: bytes) -> bool:
+    return start[DICOM_START_BYTES - 4 : DICOM_START_BYTES] == b"DICM"
 
 
 @functools.lru_cache(maxsize=16)
@@ -109,7 +128,7 @@ def _dicom_series(folder: Path, _changed_ns: int) -> dict[str, list[str]]:
     return {name: names for names in by_series.values() for name in names}
 
 
-def _is_mask(path: Path) -> bool:
+def _is_mask(path: Location) -> bool:
     return path.name.lower().endswith(MASK_ENDINGS)
 
 

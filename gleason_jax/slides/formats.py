@@ -11,17 +11,22 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from gleason_jax.common.errors import DamagedSlideError, SlideError, UnsupportedSlideError
-from gleason_jax.common.locations import Location
+from gleason_jax.common.errors import DamagedSlideError, SlideError, UnsupportedSlideError, UsageError
+from gleason_jax.common.locations import Location, Url
+from gleason_jax.common.remote.file import RemoteFile, on_disk
+from gleason_jax.common.remote.versions import RemoteError
 from gleason_jax.slides import tiles
 from gleason_jax.slides.changes import unchanged
 from gleason_jax.slides.folders import (
+    DICOM_START_BYTES,
     OPENSLIDE_SUFFIXES,
     PICTURE_SUFFIXES,
+    SEVERAL_FILES_SUFFIXES,
     TIFF_SUFFIXES,
     UNSUPPORTED_SUFFIXES,
     is_dicom,
     parts_of,
+    starts_as_dicom,
 )
 from gleason_jax.slides.gaps import with_gaps_filled
 from gleason_jax.slides.pixel_size import choose_mpp
@@ -77,35 +82,59 @@ def open_file(path: Location, on_tile: Callable[[], None] = lambda: None) -> Ite
         yield SlideFile(reader, *side_by_side(guarded), qupath_origin_px)
 
 
-def _read_header(path: Path, stack: ExitStack) -> tuple[str, list[Scene], Pair]:
-    """Goes by a file's first bytes where it can, since people rename files."""
-    suffix = path.suffix.lower()
-    if suffix in UNSUPPORTED_SUFFIXES:
+def _read_header(path: Location, stack: ExitStack) -> tuple[str, list[Scene], Pair]:
+    if path.suffix.lower() in UNSUPPORTED_SUFFIXES:
         raise UnsupportedSlideError(f"the {path.suffix} format has no reader here")
+    if isinstance(path, Url):
+        return _read_remote_header(path, stack)
     try:
         file = stack.enter_context(path.open("rb"))
         start = file.peek(12)
     except OSError as error:
         raise SlideError(f"The file cannot be opened: {error.strerror}.") from error
-    if not start:
-        raise DamagedSlideError("it is empty")
     # The other libraries take a while to load, and most archives never need them.
-    if is_dicom(path):
+    if start and is_dicom(path):
         from gleason_jax.slides.dicom import dicom_scenes
 
         return "wsidicom", *dicom_scenes(parts_of(path), stack)
+    return _read_one_file(path, file, start, stack)
+
+
+def _read_remote_header(url: Url, stack: ExitStack) -> tuple[str, list[Scene], Pair]:
+    file = stack.enter_context(url.open("rb"))
+    start = file.read(DICOM_START_BYTES)
+    if url.suffix.lower() in SEVERAL_FILES_SUFFIXES or starts_as_dicom(start):
+        kind = "MIRAX, VMS and DICOM slides are made of several files, and are not read by URL"
+        raise UnsupportedSlideError(kind, "Copy all of the slide's files to a disk")
+    file.seek(0)
+    try:
+        return _read_one_file(url, file, start, stack)
+    finally:
+        # tifffile passes over a tag or a page that it cannot read, which would leave another slide.
+        if file.failure:
+            raise file.failure
+
+
+def _read_one_file(
+    path: Location, file: BinaryIO | RemoteFile, start: bytes, stack: ExitStack
+) -> tuple[str, list[Scene], Pair]:
+    """Goes by a file's first bytes where it can, since people rename files."""
+    suffix, remote = path.suffix.lower(), file if isinstance(file, RemoteFile) else None
+    if not start:
+        raise DamagedSlideError("it is empty")
     if _PICTURE_START.match(start) or (suffix in PICTURE_SUFFIXES and not start.startswith(_TIFF_STARTS)):
-        return "Pillow", [Scene(open_picture(path).levels, None)], (0, 0)
+        with on_disk(path, remote and remote.version) as picture:
+            return "Pillow", [Scene(open_picture(picture).levels, None)], (0, 0)
     if suffix not in OPENSLIDE_SUFFIXES:
         if suffix not in TIFF_SUFFIXES and not start.startswith(_TIFF_STARTS):
             raise UnsupportedSlideError("it is not TIFF, DICOM, PNG, JPEG or WebP, and has no scanner's file ending")
-        tiff = stack.enter_context(open_tiff(file))
+        tiff = stack.enter_context(open_tiff(file, alone=bool(remote)))
         if not needs_openslide(tiff):
-            return "tifffile", *tiff_scenes(tiff)
+            return "tifffile", *tiff_scenes(tiff, remote)
     from gleason_jax.slides.vendors import openslide_scenes
 
     try:
-        return "OpenSlide", *openslide_scenes(path, stack)
+        return "OpenSlide", *openslide_scenes(stack.enter_context(on_disk(path, remote and remote.version)), stack)
     except SlideError:
         # OpenSlide does not recognize a TIFF that is cut off, and this says so.
         if start.startswith(_TIFF_STARTS):
@@ -125,7 +154,7 @@ def _guarded(levels: tuple[Level, ...], on_tile: Callable[[], None]) -> tuple[Le
 def _read_tile(level: Level, on_tile: Callable[[], None], column: int, row: int, reduction: Pair) -> np.ndarray | None:
     try:
         pixels = level.read_tile(column, row, reduction)
-    except (SlideError, ImportError):
+    except (SlideError, RemoteError, UsageError, ImportError):
         raise
     except Exception as error:  # Every codec has error types of its own.
         raise DamagedSlideError(f"the tile in column {column}, row {row} cannot be decoded ({error})") from error
@@ -175,7 +204,7 @@ def open_picture(file: Path | BinaryIO, max_pixels: int = MAX_TILE_PX) -> SlideF
 def _naming_damage() -> Iterator[None]:
     try:
         yield
-    except (SlideError, ImportError):
+    except (SlideError, RemoteError, UsageError, ImportError):
         raise
     except Image.DecompressionBombError as error:
         raise SlideError(f"The picture is too large: {error}") from error

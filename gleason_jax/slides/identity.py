@@ -1,13 +1,20 @@
 """Telling whether a slide's files are still the ones that were graded, and where they may have gone."""
 
+import contextlib
+import functools
 import os
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import digest, fingerprint
-from gleason_jax.common.locations import Location
+from gleason_jax.common.locations import Location, Url, locate
+from gleason_jax.common.remote import file as remote
+from gleason_jax.common.remote.versions import RemoteError, Version
 from gleason_jax.slides.folders import parts_of
+from gleason_jax.slides.requests import collect_requests
 
 # Grading reads a small part of a large slide, so reading all of it for a checksum would slow it.
 _MOST_BYTES_READ_WHOLE = 64 << 20
@@ -19,11 +26,23 @@ NO_FILE = digest([()])
 
 def file_state(slide: Location) -> str:
     """A hash of sizes and times, which costs no reading. Any change alters it, and so does a `chmod` or a copy."""
+    if isinstance(slide, Url):
+        try:
+            return version_state(remote.version(slide))
+        except RemoteError:
+            return NO_FILE
     return digest([_state(part) for part in parts_of(slide)])
+
+
+def version_state(version: Version | RemoteError) -> str:
+    """The `file_state` of a file on a server."""
+    return NO_FILE if isinstance(version, RemoteError) else digest(*version)
 
 
 def file_standing(slide: Location) -> str:
     """A hash of the place, permissions and owner. If it changes, that explains a new `file_state` without an edit."""
+    if isinstance(slide, Url):
+        return ""
     try:
         stats = [part.stat() for part in _regular_parts(slide)]
     except OSError:
@@ -34,8 +53,10 @@ def file_standing(slide: Location) -> str:
 def file_content(slide: Location) -> str:
     """The slide's size and a hash of its bytes, which a move or a `chmod` leaves alone. Empty if it cannot be read.
 
-    A large slide is only sampled, so its modification time counts too.
+    A large slide is only sampled, so its modification time counts too. On a server, only its size and version do.
     """
+    if isinstance(slide, Url):
+        return f"{file_size(slide)}-{state}@" if (state := file_state(slide)) != NO_FILE else ""
     parts, size = _regular_parts(slide), file_size(slide)
     is_sampled = size > _MOST_BYTES_READ_WHOLE
     try:
@@ -67,6 +88,12 @@ def content_size(content: str) -> int:
 
 def file_size(slide: Location) -> int:
     """The bytes in all of a slide's files."""
+    if isinstance(slide, Url):
+        try:
+            with slide.open("rb") as file:
+                return file.size
+        except RemoteError:
+            return 0
     return sum(state[0] for part in _regular_parts(slide) if (state := _state(part)))
 
 
@@ -76,12 +103,40 @@ def endings(location: Path) -> Iterator[Path]:
 
 
 def find_unchanged(location: Location, state: str, content: str, results: Path, manifest: str = "") -> Location | None:
-    """The slide as it was graded: where it was, or where it lies if it has moved along with the folder `results`."""
+    """The slide as it was graded: where it was, or where it lies if it has moved along with the folder `results`.
+
+    A stored URL has no signature, so it is looked up in the `manifest` that listed it.
+    """
+    if isinstance(location, Url):
+        links = _links_to(location, manifest)
+        return next((link for link in links if version_state(*remote.versions([link])) == state), None)
     folders = results.resolve(), *results.resolve().parents
     for place in (location, *(folder / ending for folder in folders for ending in endings(location))):
         if _state(place) and (file_state(place) == state or (content and file_content(place) == content)):
             return place
     return None
+
+
+def why_unreachable(stored: Url, manifest: str) -> RemoteError | None:
+    """Why `find_unchanged` gave nothing for a URL. `None` if the slide is there, and so has changed."""
+    (found,) = remote.versions(_links_to(stored, manifest)[:1])
+    return found if isinstance(found, RemoteError) else None
+
+
+def _links_to(stored: Url, manifest: str) -> list[Url]:
+    table = locate(manifest)
+    listed = _links_in(table, file_state(table)).get(stored.unmarked, []) if manifest else []
+    return [*(listed if len(listed) == 1 else [link for link in listed if link == stored]), stored]
+
+
+@functools.lru_cache(maxsize=4)
+def _links_in(manifest: Location, _state: str) -> dict[str, list[Url]]:
+    links = defaultdict(list)
+    with contextlib.suppress(UsageError):
+        for request in collect_requests([manifest]):
+            if isinstance(request.path, Url):
+                links[request.path.unmarked].append(request.path)
+    return links
 
 
 def _regular_parts(slide: Path) -> list[Path]:

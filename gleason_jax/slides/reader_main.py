@@ -12,6 +12,8 @@ from collections.abc import Callable
 
 import gleason_jax.slides.survey  # noqa: F401 Loaded while the run is still starting.
 from gleason_jax.common.errors import SlideError, UsageError
+from gleason_jax.common.remote import file as remote
+from gleason_jax.slides.relaying import Relay, Reply
 
 _SIGN_OF_LIFE_SECONDS = 0.2
 
@@ -19,7 +21,7 @@ _SIGN_OF_LIFE_SECONDS = 0.2
 class _Forwarding(logging.handlers.QueueHandler):
     """Sends warnings to the run, since nobody sees what a reader prints."""
 
-    def __init__(self, send: Callable[[logging.LogRecord], None]) -> None:
+    def __init__(self, send: Callable[[logging.LogRecord], object]) -> None:
         super().__init__(queue.SimpleQueue())
         self._send = send
 
@@ -37,24 +39,30 @@ def main() -> None:
     def listen() -> None:
         try:
             while True:
-                jobs.put(pickle.load(sys.stdin.buffer))
+                if isinstance(message := pickle.load(sys.stdin.buffer), Reply):
+                    relay.replies.put(message)
+                else:
+                    jobs.put(message)
         finally:
             # Even in the middle of a job, so that a killed run leaves nothing behind.
             os._exit(0)
 
-    def send(answer: object, ends_job: bool) -> None:
+    def send(answer: object, ends_job: bool) -> bool:
         nonlocal last_sent, is_busy
         with sending:
             # After an error, other threads may still be decoding tiles of the job that has ended.
-            if is_busy:
-                last_sent, is_busy = time.monotonic(), not ends_job
-                pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
-                answers.flush()
+            if not is_busy:
+                return False
+            last_sent, is_busy = time.monotonic(), not ends_job
+            pickle.dump(answer, answers, pickle.HIGHEST_PROTOCOL)
+            answers.flush()
+            return True
 
     def on_tile() -> None:
         if time.monotonic() - last_sent > _SIGN_OF_LIFE_SECONDS:
             send(None, ends_job=False)
 
+    remote.relay = relay = Relay(lambda question: send(question, ends_job=False))
     logging.getLogger("gleason_jax").addHandler(_Forwarding(lambda record: send(record, ends_job=False)))
     threading.Thread(target=listen, daemon=True).start()
     while True:

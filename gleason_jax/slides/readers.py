@@ -17,6 +17,8 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
 from gleason_jax.common.errors import SlideError
+from gleason_jax.common.remote.service import copies
+from gleason_jax.slides.relaying import Question
 
 Result = TypeVar("Result")
 
@@ -38,7 +40,7 @@ class _Reader:
             # Ctrl-C is for the run to handle. A reader ends when its input closes.
             start_new_session=True,
         )
-        # `None` as a sign of life, a `LogRecord`, (value, error message) as a result, or `EOFError` at the end.
+        # `None` as a sign of life, a `LogRecord`, a `Question`, (value, error message), or `EOFError` at the end.
         self._answers: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -49,17 +51,26 @@ class _Reader:
                 self._answers.put(pickle.load(self.process.stdout))
         self.process.kill()
         self.process.wait()
+        copies.let_go(self.process.pid)
         self._answers.put(EOFError)
 
-    def call(self, job: tuple, timeout: float) -> tuple[Any, str | None]:
+    def _send(self, message: object) -> None:
         assert self.process.stdin
         with contextlib.suppress(OSError, ValueError):
-            pickle.dump(job, self.process.stdin, pickle.HIGHEST_PROTOCOL)
+            pickle.dump(message, self.process.stdin, pickle.HIGHEST_PROTOCOL)
             self.process.stdin.flush()
+
+    def call(self, job: tuple, timeout: float) -> tuple[Any, str | None]:
+        self._send(job)
         try:
             answer = self._answers.get(timeout=max(timeout, _START_SECONDS))
-            while answer is None or isinstance(answer, logging.LogRecord):
-                if answer and (log := logging.getLogger(answer.name)).isEnabledFor(answer.levelno):
+            while answer is None or isinstance(answer, logging.LogRecord | Question):
+                if isinstance(answer, Question):
+                    self._send(answer.reply())
+                    # It may have died meanwhile, with a copy now in its name.
+                    if self.process.returncode is not None:
+                        copies.let_go(self.process.pid)
+                elif answer and (log := logging.getLogger(answer.name)).isEnabledFor(answer.levelno):
                     log.handle(answer)
                 answer = self._answers.get(timeout=timeout)
         except queue.Empty:
@@ -122,11 +133,12 @@ class Readers:
         return value
 
     def close(self) -> None:
-        """Ends the calls under way."""
+        """Ends the calls under way, and removes the temporary copies that nobody reads."""
         with self._lock:
             self._is_closed = True
             for reader in self._busy:
                 reader.process.kill()
+        copies.remove_unused()
 
     def _take(self) -> _Reader:
         with self._lock:

@@ -55,6 +55,8 @@ def read_box(level: Level, step: np.ndarray, corner_px: np.ndarray, size_px: np.
     x, y = x_axis.span(corner_px[0], size_px[0]), y_axis.span(corner_px[1], size_px[1])
     reduction = x_axis.reduction, y_axis.reduction
     box = np.empty((size_px[1], size_px[0], 3), np.uint8)
+    if level.expect:
+        level.expect(itertools.product(x.tiles, y.tiles))
     _resample({tile: level.read_tile(*tile, reduction) for tile in itertools.product(x.tiles, y.tiles)}, x, y, box)
     return box
 
@@ -89,6 +91,8 @@ def _read_level(level: Level, step: np.ndarray, corners_px: np.ndarray, size_px:
     def cut(square: int) -> None:
         _resample(decoded, *spans[square], squares[square])
 
+    if level.expect:
+        level.expect(last_user)
     for band, new_tiles in _bands(order, needs, max(1, _BAND_PX // (x_axis.tile * y_axis.tile))):
         _on_all_cores(decode, new_tiles)
         _on_all_cores(cut, band)

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.locations import Location, Url, full_name
+from gleason_jax.slides.buckets import is_folder, slides_in_bucket
 from gleason_jax.slides.folders import is_dicom, parts_of, slides_in
+from gleason_jax.slides.links import told_apart
 from gleason_jax.slides.pixel_size import check_fallback, mpp_in
 from gleason_jax.tables import TABLE_SUFFIXES, Row, check_cases_filled, columns, is_he, name_key, parse_rows, read_table
 
@@ -44,21 +46,21 @@ class SlideRequest:
 def collect_requests(inputs: Iterable[Location], fallback_mpp: float | None = None) -> list[SlideRequest]:
     """One request a slide, in the order given, however often it or its parts are named."""
     check_fallback(fallback_mpp)
-    requests: dict[str, SlideRequest] = {}
+    named: list[SlideRequest] = []
     for source in inputs:
-        found = list(_requests_in(source))
-        if not found:
+        if not (found := list(_requests_in(source))):
             raise UsageError(f"There are no slides in {source}.")
-        for request in found:
-            path = request.path
-            path = parts_of(path)[0] if isinstance(path, Path) and is_dicom(path) else path
-            request, key = replace(request, path=path, fallback_mpp=fallback_mpp), full_name(path)
-            requests[key] = _merged(requests.get(key, request), request)
+        named += found
+    requests: dict[str, SlideRequest] = {}
+    for request, path in zip(named, told_apart([request.path for request in named]), strict=True):
+        path = parts_of(path)[0] if isinstance(path, Path) and is_dicom(path) else path
+        request, key = replace(request, path=path, fallback_mpp=fallback_mpp), full_name(path)
+        requests[key] = _merged(requests.get(key, request), request)
     return list(requests.values())
 
 
 def _requests_in(source: Location) -> Iterator[SlideRequest]:
-    if isinstance(source, Path) and os.path.isdir(source):
+    if is_folder(source) if isinstance(source, Url) else os.path.isdir(source):
         yield from map(SlideRequest, _slides_but_masks(source))
     elif source.suffix.lower() in TABLE_SUFFIXES:
         check_cases_filled(rows := read_table(source, *columns.SLIDE))
@@ -69,10 +71,11 @@ def _requests_in(source: Location) -> Iterator[SlideRequest]:
         raise UsageError(f"{source} does not exist.")
 
 
-def _slides_but_masks(folder: Path) -> list[Path]:
+def _slides_but_masks(folder: Location) -> list[Location]:
     """A real slide may be named like a mask, so the user is told."""
-    masks: list[Path] = []
-    slides = list(slides_in(folder, masks.append))
+    masks: list[Location] = []
+    found = slides_in_bucket(folder, masks.append) if isinstance(folder, Url) else slides_in(folder, masks.append)
+    slides: list[Location] = list(found)
     if masks:
         names = ", ".join(map(str, masks[:_NAMED])) + f" and {len(masks) - _NAMED:,} more" * (len(masks) > _NAMED)
         logging.getLogger(__name__).warning("Left out as masks: %s. To grade such a file, name it itself.", names)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +33,8 @@ class Level:
     stored_bytes: Callable[[range, range], np.ndarray] | None = None
     # Where its scene lies on the slide, in level-0 pixels.
     origin_px: Pair = (0, 0)
+    # Is told the (column, row) of tiles before they are read, if they come from a server.
+    expect: Callable[[Iterable[Pair]], None] | None = None
 
     def tile_box(self, column: int, row: int) -> np.ndarray:
         """A tile's first and last corner within the level, as `[2, 2]` level-0 pixels of its scene."""

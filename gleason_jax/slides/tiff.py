@@ -10,6 +10,7 @@ from typing import BinaryIO
 from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 from gleason_jax.common.errors import DamagedSlideError, SlideError, UnsupportedSlideError
+from gleason_jax.common.remote.file import RemoteFile
 from gleason_jax.slides.gaps import with_gaps_inherited
 from gleason_jax.slides.pixel_size import believed, ome_pixels, stated_mpp
 from gleason_jax.slides.pyramids import shows_the_same, ways_to_extend
@@ -38,6 +39,7 @@ class _Image:
     described: TiffPage
     is_named_side_image: bool
     is_vendors: bool
+    remote: RemoteFile | None
 
     @functools.cached_property
     def mpp(self) -> Mpp | None:
@@ -45,7 +47,7 @@ class _Image:
 
     @functools.cached_property
     def level(self) -> Level:
-        return as_level(_color_pages(self))
+        return as_level(_color_pages(self), self.remote)
 
     @property
     def planes(self) -> int:
@@ -60,7 +62,7 @@ class _Image:
 _Pyramid = list[tuple[_Image, Level]]
 
 
-def open_tiff(file: BinaryIO, alone: bool = False) -> TiffFile:
+def open_tiff(file: BinaryIO | RemoteFile, alone: bool = False) -> TiffFile:
     """Refuses a file that is cut off, and makes its description text whatever the scanner's language.
 
     With `alone`, other files that its OME-XML names are not opened.
@@ -83,10 +85,10 @@ def needs_openslide(tiff: TiffFile) -> bool:
     return tiff.is_ndpi or tiff.is_bif or tiff.is_scn or _text(tiff.pages.first, "Software").startswith("MedScan")
 
 
-def tiff_scenes(tiff: TiffFile) -> tuple[list[Scene], Pair]:
-    """The scans in the file's order, and the corner that QuPath counts from."""
+def tiff_scenes(tiff: TiffFile, remote: RemoteFile | None = None) -> tuple[list[Scene], Pair]:
+    """The scans in the file's order, and the corner that QuPath counts from. `remote` is the file, if on a server."""
     tiff.filehandle.set_lock(True)
-    images = sorted(_images(tiff), key=lambda image: -image.page.imagewidth * image.page.imagelength)
+    images = sorted(_images(tiff, remote), key=lambda image: -image.page.imagewidth * image.page.imagelength)
     largest, *others = [image for image in images if not image.is_named_side_image] or images
     pyramids = [[(largest, largest.level)]]
     for image in others:
@@ -106,7 +108,7 @@ def _text(page: TiffPage, tag: str) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _images(tiff: TiffFile) -> Iterator[_Image]:
+def _images(tiff: TiffFile, remote: RemoteFile | None) -> Iterator[_Image]:
     # An OME series can lie in another file, which is a slide of its own.
     for series in (series for series in tiff.series if series.keyframe.parent is tiff):
         is_vendors = series.kind in _VENDOR_SERIES
@@ -116,7 +118,7 @@ def _images(tiff: TiffFile) -> Iterator[_Image]:
             for page in [page.aspage() for page in level.pages if page] if is_loose else [level.keyframe]:
                 is_named = _NAMED_AS_SIDE_IMAGE.search(name or _text(page, "PageName"))
                 is_aside = bool(is_named or _DESCRIBED_AS_SIDE_IMAGE.search(_text(page, "ImageDescription")))
-                yield _Image(page, None if is_loose else level, series.keyframe, is_aside, is_vendors)
+                yield _Image(page, None if is_loose else level, series.keyframe, is_aside, is_vendors, remote)
 
 
 def _color_pages(image: _Image) -> list[TiffPage]:

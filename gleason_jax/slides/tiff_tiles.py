@@ -2,12 +2,14 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, TIFF, TiffPage
 
 from gleason_jax.common.errors import DamagedSlideError, UnsupportedSlideError
+from gleason_jax.common.remote.file import RemoteFile
 from gleason_jax.slides import tiles
 from gleason_jax.slides.slide import Level, Pair, check_dimensions
 
@@ -19,8 +21,8 @@ def is_color(page: TiffPage) -> bool:
     return page.samplesperpixel in (3, 4) and page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
 
 
-def as_level(pages: Sequence[TiffPage]) -> Level:
-    """`pages` are one color page, or gray ones for red, green and blue."""
+def as_level(pages: Sequence[TiffPage], remote: RemoteFile | None) -> Level:
+    """`pages` are one color page, or gray ones for red, green and blue. `remote` is their file, if on a server."""
     first = pages[0]
     check_dimensions(_size(first), _tile_size(first))
     _check_encoding(first)
@@ -30,7 +32,13 @@ def as_level(pages: Sequence[TiffPage]) -> Level:
     def stored_bytes(columns: range, rows: range) -> np.ndarray:
         return counts[rows.start : rows.stop, columns.start : columns.stop]
 
-    return Level(_size(first), _tile_size(first), (1, 1), functools.partial(_read_tile, pages, counts), stored_bytes)
+    def expect(places: Iterable[Pair]) -> None:
+        segments = (segment for x, y in places if counts[y, x] for segment in _segments(pages, x, y))
+        assert remote
+        remote.expect((page.dataoffsets[n], page.dataoffsets[n] + page.databytecounts[n]) for page, n in segments)
+
+    level = Level(_size(first), _tile_size(first), (1, 1), functools.partial(_read_tile, pages, counts), stored_bytes)
+    return replace(level, expect=expect) if remote else level
 
 
 def mask_values(page: TiffPage, pixels: np.ndarray) -> np.ndarray:
@@ -88,9 +96,7 @@ def _read_tile(
 ) -> np.ndarray | None:
     if not counts[row, column]:
         return None
-    page = pages[0]
-    planes, rows, columns = _grid(page)
-    places = [(part, (plane * rows + row) * columns + column) for part in pages for plane in range(planes)]
+    page, places = pages[0], _segments(pages, column, row)
     segments = [_read_segment(*place) for place in places]
     is_rgb = page.photometric == PHOTOMETRIC.RGB
     if page.compression == COMPRESSION.JPEG and (len(segments), page.samplesperpixel, page.bitspersample) == (1, 3, 8):
@@ -109,6 +115,12 @@ def _read_tile(
     ):
         pixels = tiles.ycbcr_to_rgb(pixels)
     return tiles.shrink(pixels, reduction)
+
+
+def _segments(pages: Sequence[TiffPage], column: int, row: int) -> list[tuple[TiffPage, int]]:
+    """The page and the index of each of a tile's planes."""
+    planes, rows, columns = _grid(pages[0])
+    return [(page, (plane * rows + row) * columns + column) for page in pages for plane in range(planes)]
 
 
 def _samples(page: TiffPage, index: int, data: bytes) -> np.ndarray:

@@ -34,8 +34,7 @@ class WorkbookSheet:
 
 def read_text(path: Location) -> str:
     try:
-        with io.TextIOWrapper(path.open("rb"), encoding="utf-8-sig") as file:
-            return file.read()
+        return io.TextIOWrapper(io.BytesIO(path.read_bytes()), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8' or as xlsx.") from error
     except OSError as error:
@@ -68,7 +67,7 @@ def workbook_sheets(path: Location) -> list[WorkbookSheet]:
     if path.suffix.lower() == ".ods":
         raise UsageError(f"{path} is an ODS file, whose merged cells cannot be read. Save it as xlsx.")
     try:
-        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
+        with CalamineWorkbook.from_filelike(io.BytesIO(path.read_bytes())) as workbook:
             return [
                 WorkbookSheet(
                     sheet.name,
