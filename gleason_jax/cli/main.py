@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gleason_jax.cli import assist, diagnose, grade, judge, search, train
+from gleason_jax.cli import assist, diagnose, grade, judge, review, search, train
 from gleason_jax.cli.help import EXAMPLE, Command, Group
 from gleason_jax.common.installation import VERSION
 from gleason_jax.common.memory import collect_garbage_less
@@ -22,6 +22,7 @@ app = typer.Typer(
 _COMMANDS: dict[str, tuple[Callable, ...]] = {
     "Grading": (grade.grade, grade.demo, grade.regrade, grade.merge, grade.drop, diagnose.inspect, diagnose.doctor),
     "Results": (judge.report, judge.evaluate, judge.reader_study),
+    "Review": (review.review, review.export_verdicts),
     "Training": (search.search, train.train, train.tune, train.distill, train.recalibrate),
     "Assistant": (assist.train_classifier, assist.predict, assist.account, assist.serve, assist.export_feedback),
 }

@@ -16,6 +16,7 @@ from gleason_jax.results.plans import Plan, Shard
 from gleason_jax.results.run import Run
 from gleason_jax.results.slide_files import FinishedSlide
 from gleason_jax.results.store import Entry, ResultStore, results_by_key
+from gleason_jax.results.verdicts import VerdictStore
 
 
 def regraded(
@@ -49,7 +50,8 @@ def regrade_folder(folder: Path, model: Model, out: Path) -> Run:
     for _, entry in stored:
         check_networks(entry.result, model)
     target = ResultStore.create(out)
-    is_elsewhere = not out.samefile(folder)
+    if is_elsewhere := not out.samefile(folder):
+        VerdictStore(out).take_over(VerdictStore(folder))
     record = {"started": datetime.now(UTC).isoformat(timespec="seconds"), "versions": {"gleason-jax": VERSION}}
     plan = Plan(model.label, tuple(row.planned for row in rows))
     target.start(plan, Shard(), record | {"model": model.label, "regraded": str(folder)})

@@ -64,7 +64,7 @@ class ResultStore:
             raise UsageError(f"{folder} holds no results of gleason-jax: it has no {RESULTS_MARKER}.")
         self.folder, self.table = folder, folder / TABLES[0]
         self._journal = folder / RESULTS_MARKER
-        self._read()
+        self._lengths = self._read()
 
     @classmethod
     def create(cls, folder: Path) -> "ResultStore":
@@ -144,6 +144,10 @@ class ResultStore:
         listed = tuple(self.with_files(row.result) for row in rows)
         own = listed if slides is None else tuple(map(self.with_files, slides))
         return Run(own, self.folder, missing_shards=tuple(map(str, self.missing_shards(rows))), listed=listed)
+
+    def is_outdated(self) -> bool:
+        """Whether anything has been added to the folder since it was opened."""
+        return self._journal_lengths() != self._lengths
 
     def rows(self) -> list[ListedSlide]:
         """In the order in which the slides were first named."""

@@ -19,6 +19,8 @@ from gleason_jax.common.errors import UsageError
 
 ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml", ".annotations")
 UNCLASSIFIED = "unclassified"
+# In the GeoJSON of a review: its `origin_px` is the point of the slide that its outlines count from.
+OWN_MEMBER = "gleason_jax"
 
 _log = logging.getLogger(__name__)
 _MAX_COORDINATE = 1e8
@@ -61,7 +63,8 @@ def read_regions(path: Path, qupath_origin_px: tuple[int, int] = (0, 0)) -> list
         if path.suffix.lower() in (".xml", ".annotations"):
             drawn, shift = list(_xml(ElementTree.parse(path).getroot())), (0, 0)
         else:
-            drawn, shift = list(_geojson(json.loads(path.read_bytes()), UNCLASSIFIED)), qupath_origin_px
+            top = json.loads(path.read_bytes())
+            drawn, shift = list(_geojson(top, UNCLASSIFIED)), _own_origin(top) or qupath_origin_px
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, SyntaxError) as error:
         raise UsageError(f"{path} cannot be read as annotations: {error}") from error
     regions = [found.shifted(shift) for found in drawn if isinstance(found, Region)]
@@ -73,6 +76,18 @@ def read_regions(path: Path, qupath_origin_px: tuple[int, int] = (0, 0)) -> list
             )
         _log.warning("%s: only closed outlines label tissue. Left out: %s.", path, listed)
     return regions
+
+
+def is_from_review(path: Path) -> bool:
+    """For a file that `read_regions` has read: whether it was drawn on the slide as gleason-jax lays it out."""
+    return path.suffix.lower() == ".geojson" and bool(_own_origin(json.loads(path.read_bytes())))
+
+
+def _own_origin(top: Any) -> tuple[int, int] | None:
+    if not (isinstance(top, dict) and OWN_MEMBER in top):
+        return None
+    x, y = map(int, top[OWN_MEMBER]["origin_px"])
+    return x, y
 
 
 def _ring(points: list) -> np.ndarray:

@@ -13,9 +13,9 @@ from scipy import ndimage
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import CELL_UM
-from gleason_jax.slides.annotations import Region, read_regions
+from gleason_jax.slides.annotations import Region, is_from_review, read_regions
 from gleason_jax.slides.labels import Label, resolve_labels
-from gleason_jax.slides.slide import Slide
+from gleason_jax.slides.slide import Mpp, Slide
 from gleason_jax.slides.tiff_tiles import mask_values
 
 LABELS_A_CELL = 8
@@ -36,16 +36,17 @@ def map_annotations(path: Path, renamed: Mapping[str, str], slide: Slide, is_tis
 
     Outlines that label nothing get a warning or a `UsageError`.
     """
-    _check_one_scene(slide, path)
     regions = read_regions(path, slide.qupath_origin_px)
+    if len(slide.pyramids) > 1 and not is_from_review(path):
+        _check_one_scene(slide, path)
     labels = resolve_labels((region.name for region in regions), renamed, path)
     width, height = slide.size_px
     shares = np.array([_share_within(region.box, shapely.box(0, 0, width, height)) for region in regions])
     advice = "Check that they were drawn on this slide, in its level-0 pixels."
     if outside := [region for region, share in zip(regions, shares, strict=True) if not share]:
         raise UsageError(f"{path}: outlines lie off the slide's {width} × {height} px: {_listed(outside)}. {advice}")
-    owners = _owners(regions, slide, is_tissue.shape)
-    owned = np.bincount(owners[_per_label(is_tissue)], minlength=len(regions) + 1)[1:]
+    owners = _owners(regions, slide.mpp, is_tissue.shape)
+    owned = _tissue_owned(owners, len(regions), is_tissue)
     if regions and not owned.any():
         raise UsageError(f"{path}: no outline covers any tissue: {_listed(regions)}. {advice}")
     for is_odd, words in (
@@ -63,7 +64,16 @@ def map_regions(
     """Draws regions as `Label` values `[rows × 8, columns × 8]`. Where they overlap, the smaller one wins."""
     _check_one_scene(slide, where)
     labels = resolve_labels((region.name for region in regions), renamed, where)
-    return _labelled(_owners(regions, slide, grid), regions, labels)
+    return _labelled(_owners(regions, slide.mpp, grid), regions, labels)
+
+
+def labels_tissue(regions: Sequence[Region], mpp: Mpp, is_tissue: np.ndarray) -> np.ndarray:
+    """For each region, whether `map_annotations` would give its label to any of the tissue."""
+    return _tissue_owned(_owners(regions, mpp, is_tissue.shape), len(regions), is_tissue) > 0
+
+
+def _tissue_owned(owners: np.ndarray, count: int, is_tissue: np.ndarray) -> np.ndarray:
+    return np.bincount(owners[_per_label(is_tissue)], minlength=count + 1)[1:]
 
 
 def _check_one_scene(slide: Slide, where: object) -> None:
@@ -91,10 +101,10 @@ def _labelled(owners: np.ndarray, regions: Sequence[Region], labels: Mapping[str
     return np.array([Label.UNLABELLED, *(labels[region.name] for region in regions)], np.uint8)[owners]
 
 
-def _owners(regions: Sequence[Region], slide: Slide, grid: tuple[int, ...]) -> np.ndarray:
+def _owners(regions: Sequence[Region], mpp: Mpp, grid: tuple[int, ...]) -> np.ndarray:
     """For each place, the number of the region that labels it, from 1, or 0."""
     raster = Image.new("I", (grid[1] * LABELS_A_CELL, grid[0] * LABELS_A_CELL))
-    scale = np.divide(slide.mpp, LABEL_UM)
+    scale = np.divide(mpp, LABEL_UM)
     for number, region in sorted(enumerate(regions, 1), key=lambda numbered: -numbered[1].outline_area):
         outline = region.outline * scale
         corner, end = (np.clip(edge, 0, raster.size).astype(int) for edge in (outline.min(0), outline.max(0) + 1))

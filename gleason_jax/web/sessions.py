@@ -41,7 +41,7 @@ def _token(request: Request) -> str:
     return request.cookies.get(request.app.state.cookie, "")
 
 
-def _signed_in_user(request: Request, page_user: PageUser = None) -> accounts.User:
+def signed_in_user(request: Request, page_user: PageUser = None) -> accounts.User:
     if not (user := request.app.state.gate.user_of(_token(request))):
         raise Refusal(401, "Sign in first.")
     # A browser's tabs share one cookie, so the cookie does not tell whose page is asking.
@@ -53,7 +53,7 @@ def _signed_in_user(request: Request, page_user: PageUser = None) -> accounts.Us
     return user
 
 
-SignedIn = Annotated[accounts.User, Depends(_signed_in_user)]
+SignedIn = Annotated[accounts.User, Depends(signed_in_user)]
 
 
 def add_sessions(app: FastAPI, gate: Gate, cookie: str = COOKIE) -> None:

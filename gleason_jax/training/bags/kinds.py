@@ -22,6 +22,10 @@ def bag_of(image: StoredImage) -> Bag | None:
     if source.is_patch or (grade and not grade.group):
         return None
     counts = image.label_counts
+    if source.has_outlines and source.is_partial:
+        # The tumor that is outlined may be all there is.
+        is_upper_bound = not source.grade or any(counts[Label.GP3 : Label.UNLABELLED])
+        return Bag(grade, is_upper_bound) if grade and counts[Label.UNLABELLED] else None
     if not source.has_outlines:
         least = 0.0 if grade and sum(counts) else None
     elif source.has_coarse_outlines:
@@ -47,8 +51,13 @@ def describe_bags(images: Sequence[StoredImage]) -> str | None:
 
 
 def open_cells(image: StoredImage) -> np.ndarray:
-    """Which of a bag's tissue cells are in the bag: those outlined as tumor, or all if there are no outlines."""
+    """Which of a bag's tissue cells are in the bag: those outlined as tumor, or all if there are no outlines.
+
+    Partial outlines stand as they are, and the bag is the rest.
+    """
     labels = image.cell_labels[image.is_tissue]
+    if image.source.is_partial:
+        return labels == Label.UNLABELLED
     return (labels != Label.UNLABELLED) & (labels != Label.NON_TUMOR) | (not image.source.has_outlines)
 
 
@@ -56,7 +65,7 @@ def expected_label_counts(image: StoredImage) -> np.ndarray:
     """The tissue cells with each `Label`, with a bag's cells shared among the patterns that its grade stands for."""
     counts, bag = np.array(image.label_counts), bag_of(image)
     if bag and bag.grade:
-        unknown = Label.TUMOR if image.source.has_outlines else Label.UNLABELLED
+        unknown = Label.TUMOR if image.source.has_outlines and not image.source.is_partial else Label.UNLABELLED
         cells, counts[unknown] = counts[unknown], 0
         np.add.at(counts, list(classes_of(possible_scores(bag.grade)[0])), [cells - cells // 3, -(-cells // 3)])
     return counts

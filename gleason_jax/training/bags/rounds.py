@@ -77,7 +77,7 @@ def _benign_odds(images: Sequence[StoredImage], classify: Classifier, generator:
 def _shows_case_grade(image: StoredImage) -> bool:
     """Whether this slide's own grade or outlines may already account for its case's grade."""
     source = image.source
-    if source.grade:
+    if source.grade and (source.case_grade or not source.is_partial):
         return bool(source.case_grade and source.grade.group >= source.case_grade.group)
     return any(image.label_counts[Label.GP3 : Label.UNLABELLED])
 
@@ -95,4 +95,9 @@ def _merged(image: StoredImage, inferred: np.ndarray) -> np.ndarray:
     # A coarse outline's own pattern stands, wherever there is tumor.
     keeps = (labels[is_open] < Label.TUMOR) & (inferred != Label.NON_TUMOR) & (inferred != Label.UNLABELLED)
     labels[is_open] = np.where(keeps, labels[is_open], inferred)
-    return labels
+    if not image.source.is_partial:
+        return labels
+    # A correction keeps its outline, which is finer than a cell.
+    blocks, fill = np.array(image.labels), np.where(is_open, labels, Label.UNLABELLED)[:, None, None]
+    blocks[image.is_tissue] = np.where(blocks[image.is_tissue] == Label.UNLABELLED, fill, blocks[image.is_tissue])
+    return blocks

@@ -195,7 +195,7 @@ class CellStore:
         labelling = source.label, source.squares, hashes.outlines, hashes.mask, source.mask_scheme, source.only_pattern
         names = sorted(self.options.labels.items())
         reading = hashes.image, source.mpp, self.mpp, self.stain_target, self.options.mpp, names
-        facts = _NAMING_VERSION, labelling, source.grade_group == 0, reading
+        facts = _NAMING_VERSION, labelling, source.grade_group == 0, reading, *["partial"] * source.is_partial
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]
 
     def _paths(self, key: str) -> tuple[Path, list[PixelOutput]]:

@@ -98,6 +98,8 @@ class Ingest:
         label_map = _label_map(self.source, self.options.labels, slide, tissue.mask, on_tile)
         labels = _as_blocks(label_map, LABELS_A_CELL)[tuple(cells.T)]
         labels[~is_tissue] = Label.UNLABELLED
+        if self.source.is_partial and self.source.grade_group == 0:
+            labels[is_tissue[:, None, None] & (labels == Label.UNLABELLED)] = Label.NON_TUMOR
         if self.source.only_pattern:
             labels[labels == Label.TUMOR] = Label.GP3 + self.source.only_pattern - 3
         for output in self.outputs:

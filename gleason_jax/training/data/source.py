@@ -55,6 +55,8 @@ class Source:
     case_grade: StatedGrade | None = None
     # As a table says it. By default only Karolinska's masks are coarse.
     is_coarse: bool | None = None
+    # Whether the outlines are a few corrections, so that the rest of the slide is known by its grade.
+    is_partial: bool = False
     # A pathologist's GP3, GP4 and GP5 shares of the tumor, summing to 1.
     pattern_shares: tuple[float, ...] | None = None
 

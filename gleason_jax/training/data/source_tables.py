@@ -1,5 +1,6 @@
 """Sources from a table of slides or of patches."""
 
+import logging
 import re
 from dataclasses import replace
 
@@ -7,14 +8,16 @@ from gleason_jax.common.locations import Location
 from gleason_jax.slides.label_maps import MASK_SCHEMES
 from gleason_jax.slides.pixel_size import mpp_in
 from gleason_jax.tables import Row, StatedGrade, check_cases_filled, columns, parse_rows, read_table, stated_grade
-from gleason_jax.tables.values import SPLITS
+from gleason_jax.tables.values import SPLITS, keyword
 from gleason_jax.training.data.case_grades import CASE_GRADE, with_case_grades, with_repeated_grades_as_cases
 from gleason_jax.training.data.source import Source
 
 # A table of patches may have a slide column too, for where each was cut from.
 _FILE_COLUMNS = ("image", *columns.SLIDE)
+# Any text in it leaves the row out.
+_UNFIT = "not_for_training"
 _MASK_SCHEMES = {"": None, **{name: name for name in MASK_SCHEMES}}
-_IS_COARSE = {"": None, "coarse": True, "fine": False}
+_IS_COARSE = {"": None, "coarse": True, "fine": False, "partial": False}
 
 
 def table_sources(table: Location) -> list[Source]:
@@ -31,11 +34,18 @@ def table_sources(table: Location) -> list[Source]:
             raise row.error(f"{source.image.name} is listed before, with other values.")
 
     check_cases_filled(rows := read_table(table, *columns.SLIDE))
-    parse_rows(rows, enter)
+    parse_rows(_for_training(rows), enter)
     found = [replace(source, squares=tuple(squares.get(image, ()))) for image, source in sources.items()]
     if not any(row.has([CASE_GRADE]) for row in rows):
         found = with_repeated_grades_as_cases(found, table)
     return with_case_grades(found, table)
+
+
+def _for_training(rows: list[Row]) -> list[Row]:
+    if unfit := [row for row in rows if row.optional(_UNFIT)]:
+        first, text = unfit[0], "%s: rows that are left out as %s: %d. The first is line %d: %s"
+        logging.getLogger(__name__).warning(text, first.place, _UNFIT, len(unfit), first.line, first[_UNFIT])
+    return [row for row in rows if not row.optional(_UNFIT)]
 
 
 def row_source(row: Row, image: Location) -> Source:
@@ -57,7 +67,8 @@ def row_source(row: Row, image: Location) -> Source:
         is_validation=split == "validation",
         diagnosis=row.optional("diagnosis"),
         case_grade=case_grade,
-        is_coarse=row.choice("outline_quality", _IS_COARSE, "coarse or fine"),
+        is_coarse=row.choice("outline_quality", _IS_COARSE, "coarse, fine or partial"),
+        is_partial=keyword(row["outline_quality"]) == "partial",
         pattern_shares=_pattern_shares(row, grade),
     ).with_grade(grade)
 
