@@ -20,20 +20,18 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from onnx import TensorProto, helper
 from PIL import Image
 
 from benchmarks.machine import show
-from benchmarks.onnx_export import Graph
-from benchmarks.peers import onnx_runtime_peer
+from benchmarks.peers import fixed_graph, onnx_runtime_peer
 from benchmarks.timing import medians_in_turns
 from gleason_jax.assistant.database import Database
-from gleason_jax.inference.folded_densenet import FoldedDenseNet, fold_densenet
+from gleason_jax.exports.densenet import densenet_logits
+from gleason_jax.inference.folded_densenet import FoldedDenseNet
 from gleason_jax.models.classifier import Classifier, ClassifierSettings
 from gleason_jax.models.folder import save_classifier
 from gleason_jax.networks.densenet.module import imagenet_densenet
-from gleason_jax.networks.densenet.structure import IMAGENET_DENSENET121, dense_features
-from gleason_jax.networks.imagenet import MEAN, STD
+from gleason_jax.networks.densenet.structure import IMAGENET_DENSENET121
 from gleason_jax.networks.weights import Weights
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import read_squares
@@ -42,43 +40,6 @@ from gleason_jax.slides.tissue import find_tissue
 from gleason_jax.web.accounts import set_account
 
 _SIDE_PX = 512
-
-
-class _DenseGraph(Graph):
-    def __init__(self, weights: Weights) -> None:
-        super().__init__()
-        self.folded = fold_densenet(weights)
-
-    def convolve(self, x: str, name: str, stride: int = 1, then_norm: str | None = None) -> str:
-        kernel, bias = self.folded[name]
-        x = self.node("Conv", x, kernel.transpose(3, 2, 0, 1), bias, strides=[stride] * 2, pads=[len(kernel) // 2] * 4)
-        return self.node("Relu", x) if then_norm else x
-
-    def norm_relu(self, x: str, name: str) -> str:
-        gain, bias = self.folded[name]
-        return self.node(
-            "Relu", self.node("BatchNormalization", x, gain, bias, 0 * gain, np.ones_like(gain), epsilon=0.0)
-        )
-
-    def join(self, x: str, y: str) -> str:
-        return self.node("Concat", x, y, axis=1)
-
-    def max_pool(self, x: str) -> str:
-        return self.node("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-
-    def mean_pool(self, x: str) -> str:
-        return self.node("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2])
-
-
-def densenet_graph(weights: Weights, side_px: int) -> bytes:
-    graph, (mean, spread) = _DenseGraph(weights), np.array([MEAN, STD], np.float32).reshape(2, 3, 1, 1)
-    x = graph.node("Cast", graph.node("Transpose", "pixels", perm=[0, 3, 1, 2]), to=TensorProto.FLOAT)
-    x = dense_features(graph, graph.folded, graph.node("Div", graph.node("Sub", x, mean), spread))
-    kernel, bias = graph.folded["head"]
-    graph.nodes.append(
-        helper.make_node("Identity", [graph.node("Conv", x, kernel.reshape(1, -1, 1, 1), bias)], ["logits"])
-    )
-    return graph.serialized((1, side_px, side_px, 3), (1, 1, side_px // 32, side_px // 32))
 
 
 def _uploader(scratch: Path, weights: Weights, patch: bytes, stack: contextlib.ExitStack) -> Callable[[], object]:
@@ -121,7 +82,8 @@ def main(weights: str = IMAGENET_DENSENET121, repeats: int = 15) -> None:
             pixels = read_squares(slide, 1, cells[len(cells) // 2, None, ::-1] * 128 - 192, _SIDE_PX)
         Image.fromarray(pixels[0]).save(patch := io.BytesIO(), "PNG")
         default, exact = FoldedDenseNet(arrays), FoldedDenseNet(arrays, "float32")
-        (peer,) = onnx_runtime_peer([densenet_graph(arrays, _SIDE_PX)], 1, 1).members
+        graph = fixed_graph(lambda x: densenet_logits(arrays, x), 1, _SIDE_PX, (1, *[_SIDE_PX // 32] * 2))
+        peer = onnx_runtime_peer(graph, 1, 1).network
         expected = peer(pixels)[:, 0]
         errors = {one.precision: float(np.abs(one.logit_maps(pixels) - expected).max()) for one in (default, exact)}
         if not errors["float32"] < 1e-3:

@@ -19,14 +19,15 @@ from scipy.special import softmax
 
 from benchmarks import comparison, peers
 from benchmarks.machine import show
-from benchmarks.onnx_export import dense_graph, window_graph
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone, medians_in_turns
 from gleason_jax.common.threads import usable_cores
+from gleason_jax.exports.functions import dense_logits
+from gleason_jax.exports.graph import Tensor
 from gleason_jax.inference.engine import Engine
 from gleason_jax.models.folder import load_model
 from gleason_jax.models.model import Model
-from gleason_jax.networks.xception.architecture import Architecture
+from gleason_jax.networks.xception.architecture import STRIDE, Architecture
 from gleason_jax.slides.cells import read_cells
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.requests import SlideRequest
@@ -56,6 +57,17 @@ def _engines(model: Model, context: str) -> dict[str, Engine]:
     return {f"gleason-jax {engine.precision}": engine for engine in engines}
 
 
+def _dense_graph(model: Model) -> bytes:
+    """From one tile to logits `[1, classes, rows, columns]`."""
+    side_px = _TILE_CELLS * model.settings.cell_px
+
+    def logits(pixels: Tensor) -> Tensor:
+        found = dense_logits(model, pixels, pixels.graph.tensor([side_px] * 2))
+        return found.block_mean(model.settings.cell_px // STRIDE)
+
+    return peers.fixed_graph(logits, 1, side_px, (len(model.settings.classes), _TILE_CELLS, _TILE_CELLS))
+
+
 def _dense(model: Model, path: Path, repeats: int) -> dict[str, object]:
     """The network alone. A whole bounding rectangle would not fit in memory, so the peer is timed on tiles.
 
@@ -70,16 +82,16 @@ def _dense(model: Model, path: Path, repeats: int) -> dict[str, object]:
     tile_cells = np.resize(pixels, (_TILE_CELLS**2, *pixels.shape[1:]))
     tile = tile_cells.reshape(_TILE_CELLS, _TILE_CELLS, cell_px, cell_px, 3).swapaxes(1, 2)
     tile = tile.reshape(1, _TILE_CELLS * cell_px, -1, 3)
-    peer = peers.openvino_peer([dense_graph(model.settings, model.members[0], _TILE_CELLS)], 1, 1, in_float32=True)
+    peer = peers.openvino_peer(_dense_graph(model), 1, 1, in_float32=True)
     exact = engines["gleason-jax float32"]
     (expected,) = exact.probabilities(exact.plan(np.ones((_TILE_CELLS,) * 2, bool)), [tile_cells])
-    if not np.abs(softmax(peer.members[0](tile)[0].reshape(4, -1).T, -1) - expected).max() < 1e-3:
+    if not np.abs(softmax(peer.network(tile)[0].reshape(4, -1).T, -1) - expected).max() < 1e-3:
         raise comparison.MismatchError("OpenVINO's dense function is not ours.")
     solid, solid_pixels = (
         exact.plan(np.ones((_SOLID_CELLS,) * 2, bool)),
         np.resize(pixels, (_SOLID_CELLS**2, *pixels.shape[1:])),
     )
-    jobs: dict[str, Callable[[], object]] = {"peer": lambda: [peer.members[0](tile) for _ in range(_TILES)]}
+    jobs: dict[str, Callable[[], object]] = {"peer": lambda: [peer.network(tile) for _ in range(_TILES)]}
     for name, engine in engines.items():
         jobs[f"{name}, biopsy"] = functools.partial(engine.probabilities, [biopsy], [pixels])
         jobs[f"{name}, solid"] = functools.partial(engine.probabilities, solid, [solid_pixels])
@@ -97,10 +109,10 @@ def _dense(model: Model, path: Path, repeats: int) -> dict[str, object]:
 
 def _window(model: Model, reference: comparison.Reference, repeats: int) -> dict[str, float]:
     """The network alone, with each peer at its best of one window a call on all cores and a call on each core."""
-    graphs, jobs = [window_graph(model.settings, model.members[0], 1)], dict[str, Callable[[], object]]()
+    graph, jobs = peers.window_graph(model, 1), dict[str, Callable[[], object]]()
     for runtime in (peers.onnx_runtime_peer, peers.openvino_peer):
         for streams in {1, usable_cores()}:
-            comparison.check_peer(peer := runtime(graphs, 1, streams), reference, model.settings.mpp)
+            comparison.check_peer(peer := runtime(graph, 1, streams), reference, model.settings.mpp)
             jobs[peer.name] = functools.partial(peer.probabilities, reference.windows)
     for name, engine in _engines(model, "window").items():
         (chunk,) = engine.plan(np.ones((1, len(reference.cells)), bool))

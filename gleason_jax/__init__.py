@@ -22,6 +22,7 @@ _EXPORTS = {
     "UsageError": "common.errors",
     "drop": "api.grading",
     "evaluate": "api.evaluation",
+    "export": "api.exports",
     "grade": "api.grading",
     "load_results": "api.grading",
     "merge": "api.grading",
@@ -43,6 +44,7 @@ __all__ = [
     "UsageError",
     "drop",
     "evaluate",
+    "export",
     "grade",
     "load_results",
     "merge",
@@ -53,6 +55,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from gleason_jax.api.evaluation import evaluate
+    from gleason_jax.api.exports import export
     from gleason_jax.api.grading import Grader, drop, grade, load_results, merge, regrade
     from gleason_jax.api.training import TrainedModel, train
     from gleason_jax.assistant.case_call import CasePrediction, predict_case

@@ -32,7 +32,7 @@ def test_a_peer_that_computes_or_reads_something_else_is_caught(slide):
     model = load_model()
     reference, peer = comparison.window_reference(model, SlideRequest(slide)), next(peers.candidate_peers(model))
     comparison.check_peer(peer, reference, model.settings.mpp)
-    mirrored = replace(peer, members=[lambda w, m=m: m(np.ascontiguousarray(w[:, ::-1])) for m in peer.members])
+    mirrored = replace(peer, network=lambda windows: peer.network(np.ascontiguousarray(windows[:, ::-1])))
     for wrong in ((mirrored, reference), (peer, replace(reference, cells=reference.cells + 1))):
         with pytest.raises(comparison.MismatchError):
             comparison.check_peer(*wrong, model.settings.mpp)

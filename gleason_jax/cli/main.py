@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gleason_jax.cli import assist, diagnose, grade, judge, review, search, train
+from gleason_jax.cli import assist, diagnose, exports, grade, judge, review, search, train
 from gleason_jax.cli.help import EXAMPLE, Command, Group
 from gleason_jax.common.installation import VERSION
 from gleason_jax.common.memory import collect_garbage_less
@@ -23,6 +23,7 @@ _COMMANDS: dict[str, tuple[Callable, ...]] = {
     "Grading": (grade.grade, grade.demo, grade.regrade, grade.merge, grade.drop, diagnose.inspect, diagnose.doctor),
     "Results": (judge.report, judge.evaluate, judge.reader_study),
     "Review": (review.review, review.export_verdicts),
+    "Other tools": (exports.export,),
     "Training": (search.search, train.train, train.tune, train.distill, train.recalibrate),
     "Assistant": (assist.train_classifier, assist.predict, assist.account, assist.serve, assist.export_feedback),
 }

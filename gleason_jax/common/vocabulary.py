@@ -13,6 +13,8 @@ GRADES = ("non-tumor", "GG1", "GG2", "GG3", "GG4-5")
 Context = Literal["tissue", "window"]
 TrainingPrecision = Literal["float32", "bfloat16"]
 Precision = Literal["float32", "bfloat16", "int16", "int8"]
+# What a square of WSInfer's heatmap shows: the most suspicious cell of a tile, or the cell in a patch's middle.
+Squares = Literal["tiles", "cells"]
 Status = Literal["graded", "no_tissue", "other_stain", "failed"]
 
 NOT_A_DEVICE = "Research software, not a medical device."

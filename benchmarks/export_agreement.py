@@ -1,0 +1,114 @@
+"""How far exported models, run by ONNX Runtime and by WSInfer itself, are from `grade` on one slide.
+
+    python -m benchmarks.export_agreement SLIDE
+
+Needs the `benchmarks` extra. WSInfer is run if it is installed. A small biopsy takes about a minute.
+"""
+
+import importlib.util
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import typer
+
+import gleason_jax
+from benchmarks.machine import show
+from benchmarks.peers import onnx_runtime_peer
+from gleason_jax.common.vocabulary import CELL_UM, NON_TUMOR
+from gleason_jax.exports.wsinfer import PATCH_CELLS
+from gleason_jax.grading.heatmap import Heatmap
+from gleason_jax.grading.thresholds import cell_classes
+from gleason_jax.inference.engine import Engine
+from gleason_jax.models.folder import STARTER, load_model
+from gleason_jax.models.model import Model
+from gleason_jax.pipeline.heatmaps import map_slides
+from gleason_jax.slides.formats import open_slide
+from gleason_jax.slides.reading import read_squares
+from gleason_jax.slides.requests import SlideRequest
+
+
+def main(slide: Path, model: Path = STARTER) -> None:
+    loaded = load_model(model)
+    (mapped,) = map_slides(engine := Engine(loaded, precision="float32"), [SlideRequest(slide)])
+    if not (mapped.heatmap and mapped.survey):
+        raise typer.BadParameter(mapped.message)
+    ours, image = mapped.heatmap, _whole_image(slide, loaded)
+    figures = {"cells": len(ours.cell_probabilities), "tumor_cells": _is_tumor(ours.cell_probabilities, loaded).sum()}
+    result: dict[str, object] = {name: int(count) for name, count in figures.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, colors_of in (("onnx", None), ("onnx with --colors-of", slide)):
+            gleason_jax.export(model, onnx=(path := Path(scratch, "m.onnx")), colors_of=colors_of)
+            found = onnx_runtime_peer(path.read_bytes(), 1, 1).network(image[None])[0]
+            others = {"cells_that_only_one_takes_for_tissue": int(((found[..., NON_TUMOR] < 1) != ours.mask).sum())}
+            result[name] = _gap(found[ours.mask], ours.cell_probabilities, loaded) | others
+        result["the network alone"] = _gap(_unprepared(engine, image)[ours.mask], ours.cell_probabilities, loaded)
+        if importlib.util.find_spec("wsinfer"):
+            result |= _wsinfer(model, loaded, slide, mapped.survey.mpp[0], ours, Path(scratch))
+    show(result)
+
+
+def _whole_image(slide: Path, model: Model) -> np.ndarray:
+    """The slide at the model's pixel size, as it was scanned."""
+    with open_slide(slide) as opened:
+        width, height = (int(np.ceil(side / CELL_UM)) * model.settings.cell_px for side in opened.size_um)
+        return read_squares(opened, model.settings.mpp, np.zeros((1, 2), int), max(width, height))[0, :height, :width]
+
+
+def _unprepared(engine: Engine, image: np.ndarray) -> np.ndarray:
+    """What an export would give without its steps for glass and tissue."""
+    side = engine.model.settings.cell_px
+    cells = image.reshape(len(image) // side, side, -1, side, 3).swapaxes(1, 2)
+    found = np.empty((*cells.shape[:2], len(engine.model.settings.classes)))
+    for chunk in engine.plan(np.ones(cells.shape[:2], bool)):
+        pixels = cells[tuple(chunk.cells.clip(0, np.subtract(cells.shape[:2], 1)).T)]
+        (found[tuple(chunk.cells[: chunk.graded].T)],) = engine.probabilities([chunk], [pixels])
+    return found
+
+
+def _wsinfer(folder: Path, model: Model, slide: Path, mpp: float, ours: Heatmap, scratch: Path) -> dict[str, object]:
+    from benchmarks.wsinfer_peer import about_cells, wsinfer_run
+
+    gleason_jax.export(folder, wsinfer=scratch / "cells", squares="cells")
+    gleason_jax.export(folder, wsinfer=scratch / "tiles")
+    cells = np.argwhere(ours.mask)
+    _, at_ours = wsinfer_run(scratch / "cells", slide, patches=about_cells(cells, PATCH_CELLS * CELL_UM, mpp))
+    boxes, at_own = wsinfer_run(scratch / "cells", slide, "--patch-overlap-ratio", str(1 - 1 / PATCH_CELLS))
+    middles = ((boxes[:, :2] + boxes[:, 2:] / 2)[:, ::-1] * mpp // CELL_UM).astype(int)
+    expected = ours.probabilities[tuple(middles.T)]
+    is_graded = ~np.isnan(expected[:, 0])
+    tiles, in_tiles = wsinfer_run(scratch / "tiles", slide)
+    offsets = (cells[:, None, ::-1] + 0.5) * CELL_UM / mpp - tiles[:, :2]
+    holds = ((offsets >= 0) & (offsets < tiles[:, 2:])).all(-1)
+    tumor = holds[_is_tumor(ours.cell_probabilities, model)]
+    return {
+        "wsinfer cells, at our cells": _gap(at_ours, ours.cell_probabilities, model),
+        "wsinfer cells, at its own patches": _gap(at_own[is_graded], expected[is_graded], model),
+        "wsinfer tiles, by its defaults": {
+            "tiles": len(tiles),
+            "tumor_tiles": int(_is_tumor(in_tiles, model).sum()),
+            "tumor_cells_in_a_tile": int(tumor.any(1).sum()),
+            "tumor_cells_in_a_tumor_tile": int(tumor[:, _is_tumor(in_tiles, model)].any(1).sum()),
+        },
+    }
+
+
+def _is_tumor(probabilities: np.ndarray, model: Model) -> np.ndarray:
+    return cell_classes(probabilities, model.settings.thresholds) != NON_TUMOR
+
+
+def _gap(found: np.ndarray, expected: np.ndarray, model: Model) -> dict[str, float]:
+    """Of `[cells, classes]`. A cell's difference is that of the class that differs most."""
+    differences, thresholds = np.abs(found - expected).max(1), model.settings.thresholds
+    return {
+        "cells": len(found),
+        "median_difference": round(float(np.median(differences)), 4),
+        "mean_difference": round(float(differences.mean()), 4),
+        "largest_difference": round(float(differences.max()), 4),
+        "same_class": int((cell_classes(found, thresholds) == cell_classes(expected, thresholds)).sum()),
+        "tumor_cells_missed": int((_is_tumor(expected, model) & ~_is_tumor(found, model)).sum()),
+    }
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,1 @@
+"""Models as files that other programs run: ONNX, and WSInfer's model folder."""
