@@ -1,12 +1,14 @@
 """What an exported model computes, from pixels as they were scanned to probabilities."""
 
-from gleason_jax.common.vocabulary import CELL_UM, CLASSES, NON_TUMOR, WINDOW_CELLS
+from gleason_jax.common.vocabulary import CELL_UM, CLASSES, NON_TUMOR, WINDOW_CELLS, Context
 from gleason_jax.exports.densenet import densenet_logits
 from gleason_jax.exports.graph import Tensor, by_channel, joined
 from gleason_jax.exports.preparation import Prepared, SlideColors, has_he_hues, prepare
+from gleason_jax.exports.vit import encoder_logits
 from gleason_jax.exports.xception import TissueMask, xception_logits
 from gleason_jax.models.classifier import Classifier
 from gleason_jax.models.model import Model, ModelSettings
+from gleason_jax.networks.vit.architecture import EncoderArchitecture
 from gleason_jax.networks.xception.architecture import STRIDE
 from gleason_jax.slides.tiles import GLASS
 
@@ -27,7 +29,7 @@ def cell_probabilities(model: Model, pixels: Tensor, size: Tensor, colors: Slide
 def middle_probabilities(model: Model, pixels: Tensor, side_cells: int, colors: SlideColors | None) -> Tensor:
     """`[n, classes, 1, 1]`: the middle of `cell_probabilities`, for squares with an odd number of cells a side."""
     settings, middle, side_px = model.settings, side_cells // 2, side_cells * model.settings.cell_px
-    if settings.context == "tissue":
+    if context_of(settings) == "tissue":
         everywhere = cell_probabilities(model, pixels, pixels.graph.tensor([side_px] * 2), colors)
         return everywhere.part(middle, middle + 1, 2, 3)
     prepared, seen_px = prepare(pixels, settings.cell_px, settings.stain_target, colors), window_px(settings)
@@ -50,13 +52,21 @@ def patch_probabilities(classifier: Classifier, pixels: Tensor, size: Tensor, co
     return joined([first, 1 - first], 1)
 
 
+def context_of(settings: ModelSettings) -> Context:
+    """A vision transformer sees only its view, which is a window."""
+    return settings.context if settings.network == "xception" else "window"
+
+
 def window_px(settings: ModelSettings) -> int:
     """The side of the square about a cell that a model sees in the `window` context."""
-    return WINDOW_CELLS * settings.cell_px
+    architecture = settings.architecture
+    return architecture.view_px if isinstance(architecture, EncoderArchitecture) else WINDOW_CELLS * settings.cell_px
 
 
 def window_logits(model: Model, windows: Tensor) -> Tensor:
     """`[n, classes, 1, 1]`: the members' mean for the cell in the middle of each window."""
+    if isinstance(architecture := model.settings.architecture, EncoderArchitecture):
+        return _mean([encoder_logits(architecture, member, windows) for member in model.members])
     side, cell_px = window_px(model.settings), model.settings.cell_px
     logits = dense_logits(model, windows, windows.graph.tensor([side] * 2))
     return logits.part((side - cell_px) // 2 // STRIDE, (side + cell_px) // 2 // STRIDE, 2, 3).mean(2, 3)
@@ -64,7 +74,7 @@ def window_logits(model: Model, windows: Tensor) -> Tensor:
 
 def dense_logits(model: Model, pixels: Tensor, size: Tensor, tissue: TissueMask | None = None) -> Tensor:
     """`[n, classes, h / 32, w / 32]`: the mean of an ensemble of Xceptions."""
-    return _mean([xception_logits(model.settings.architecture, one, pixels, size, tissue) for one in model.members])
+    return _mean([xception_logits(model.settings.xception, one, pixels, size, tissue) for one in model.members])
 
 
 def _mean(members: list[Tensor]) -> Tensor:
@@ -74,7 +84,7 @@ def _mean(members: list[Tensor]) -> Tensor:
 
 def _cell_logits(model: Model, prepared: Prepared, size: Tensor) -> Tensor:
     cell_px = model.settings.cell_px
-    if model.settings.context == "tissue":
+    if context_of(model.settings) == "tissue":
         tissue = TissueMask(prepared.tissue, cell_px)
         return dense_logits(model, prepared.pixels, size, tissue).block_mean(cell_px // STRIDE)
     logits = window_logits(model, _windows(prepared.pixels, size, cell_px, window_px(model.settings)))

@@ -8,7 +8,7 @@ from onnx import ModelProto
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import replacing
 from gleason_jax.common.vocabulary import CELL_UM, NOT_A_DEVICE
-from gleason_jax.exports.functions import cell_probabilities, patch_probabilities
+from gleason_jax.exports.functions import cell_probabilities, context_of, patch_probabilities
 from gleason_jax.exports.graph import Graph, Tensor
 from gleason_jax.exports.preparation import SlideColors
 from gleason_jax.models.classifier import Classifier
@@ -67,6 +67,6 @@ def describe(model: Model | Classifier, colors: SlideColors | None) -> dict[str,
     return facts | {
         "cell_um": str(CELL_UM),
         "cell_px": str(model.settings.cell_px),
-        "context": model.settings.context,
+        "context": context_of(model.settings),
         "thresholds": json.dumps(model.settings.model_dump()["thresholds"]),
     }
