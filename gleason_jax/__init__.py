@@ -11,6 +11,9 @@ __version__ = VERSION
 _EXPORTS = {
     "CasePrediction": "assistant.case_call",
     "Core": "grading.cores",
+    "EmbeddedSlide": "results.feature_store",
+    "Embedder": "api.embedding",
+    "Embedding": "pipeline.embedding",
     "Explainer": "assistant.explaining",
     "Explanation": "assistant.explaining",
     "Grader": "api.grading",
@@ -21,6 +24,7 @@ _EXPORTS = {
     "TrainedModel": "api.training",
     "UsageError": "common.errors",
     "drop": "api.grading",
+    "embed": "api.embedding",
     "evaluate": "api.evaluation",
     "export": "api.exports",
     "grade": "api.grading",
@@ -33,6 +37,9 @@ _EXPORTS = {
 __all__ = [
     "CasePrediction",
     "Core",
+    "EmbeddedSlide",
+    "Embedder",
+    "Embedding",
     "Explainer",
     "Explanation",
     "Grader",
@@ -43,6 +50,7 @@ __all__ = [
     "TrainedModel",
     "UsageError",
     "drop",
+    "embed",
     "evaluate",
     "export",
     "grade",
@@ -54,6 +62,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from gleason_jax.api.embedding import Embedder, embed
     from gleason_jax.api.evaluation import evaluate
     from gleason_jax.api.exports import export
     from gleason_jax.api.grading import Grader, drop, grade, load_results, merge, regrade
@@ -65,6 +74,8 @@ if TYPE_CHECKING:
     from gleason_jax.grading.grade import Grading
     from gleason_jax.grading.pieces import Piece
     from gleason_jax.grading.result import SlideResult
+    from gleason_jax.pipeline.embedding import Embedding
+    from gleason_jax.results.feature_store import EmbeddedSlide
     from gleason_jax.results.run import Run
 
 

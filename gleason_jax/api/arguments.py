@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.locations import Location, locate
@@ -36,6 +36,17 @@ def as_paths(given: AnyPaths) -> list[Path]:
 def as_locations(given: AnyPaths) -> list[Location]:
     """For slides, their folders and their tables, which may be URLs."""
     return list(map(locate, as_names(given)))
+
+
+def check_choice(name: str, value: object, choices: Any) -> None:
+    """Raises `UsageError` unless the value is `None` or one of the `Literal` type `choices`."""
+    if value is not None and value not in get_args(choices):
+        raise UsageError(f"The {name} is '{value}'; it must be {' or '.join(get_args(choices))}.")
+
+
+def check_timeout(timeout: float) -> None:
+    if not 0 < timeout <= 86_400:
+        raise UsageError(f"The timeout is {timeout:g}; it must be above 0 and at most 86,400 seconds.")
 
 
 def is_data_frame(given: object) -> bool:

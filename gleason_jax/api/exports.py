@@ -1,9 +1,8 @@
 """Taking a model to other programs."""
 
 from pathlib import Path
-from typing import get_args
 
-from gleason_jax.api.arguments import AnyPath, as_locations
+from gleason_jax.api.arguments import AnyPath, as_locations, check_choice
 from gleason_jax.common.errors import SlideError, UsageError
 from gleason_jax.common.vocabulary import Squares
 from gleason_jax.exports.onnx_file import write_onnx
@@ -30,8 +29,7 @@ def export(
     """
     if onnx is None and wsinfer is None:
         raise UsageError("Say what to write: --onnx FILE, --wsinfer DIR, or both.")
-    if squares not in get_args(Squares):
-        raise UsageError(f"The squares are '{squares}'; they must be {' or '.join(get_args(Squares))}.")
+    check_choice("kind of squares", squares, Squares)
     if onnx is not None and Path(onnx).exists() and (Path(onnx).suffix.lower() != ".onnx" or Path(onnx).is_dir()):
         raise UsageError(f"{onnx} exists and is not an .onnx file. Choose another name.")
     loaded = load_any_model(STARTER if model is None else Path(model))

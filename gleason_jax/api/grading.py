@@ -6,12 +6,21 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from gleason_jax.api.arguments import AnyPath, AnyPaths, as_list, as_locations, as_name, as_names
+from gleason_jax.api.arguments import (
+    AnyPath,
+    AnyPaths,
+    as_list,
+    as_locations,
+    as_name,
+    as_names,
+    check_choice,
+    check_timeout,
+)
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.remote.patience import giving_up_after
 from gleason_jax.common.vocabulary import Context, Precision
@@ -43,10 +52,9 @@ class Grader:
     def __init__(
         self, model: AnyPath | None = None, context: Context | None = None, precision: Precision | None = None
     ):
-        for name, value, choices in (("context", context, Context), ("precision", precision, Precision)):
-            if value is not None and value not in get_args(choices):
-                raise UsageError(f"The {name} is '{value}'; it must be {' or '.join(get_args(choices))}.")
-        self.model = _trained_model(model)
+        check_choice("context", context, Context)
+        check_choice("precision", precision, Precision)
+        self.model = trained_model(model)
         self._folder, self._context, self._precision = model and as_name(model), context, precision
 
     @functools.cached_property
@@ -74,8 +82,7 @@ class Grader:
         Without the folder `out`, the results are kept in memory alone. An image needs `mpp`, its µm per pixel.
         A bad slide is a failed result; a bad argument raises `UsageError` before any slide is read.
         """
-        if not 0 < timeout <= 86_400:
-            raise UsageError(f"The timeout is {timeout:g}; it must be above 0 and at most 86,400 seconds.")
+        check_timeout(timeout)
         slides = _checked(inputs, mpp, is_remote=bool(ray) and out is None)
         options = mpp, on_progress, resume, shard, ray, timeout
         if out is not None:
@@ -140,7 +147,7 @@ def grade(
 
 def regrade(folder: AnyPath, model: AnyPath | None = None, out: AnyPath | None = None) -> Run:
     """Applies `model`'s thresholds and SVM to the heatmaps in `folder`, in place or into `out`."""
-    return regrade_folder(Path(folder), _trained_model(model), Path(out or folder))
+    return regrade_folder(Path(folder), trained_model(model), Path(out or folder))
 
 
 def merge(folder: AnyPath) -> Run:
@@ -163,7 +170,8 @@ def drop(folder: AnyPath, slides: AnyPaths) -> tuple[SlideResult, ...]:
     return drop_rows(Path(folder), as_names(slides))
 
 
-def _trained_model(folder: AnyPath | None) -> Model:
+def trained_model(folder: AnyPath | None) -> Model:
+    """The Gleason model in a folder, or the starter. One with random weights is refused."""
     model = load_model(STARTER if folder is None else Path(folder))
     if not model.settings.trained:
         raise UsageError(f"The model in {folder} has random weights, so its grades would mean nothing.")

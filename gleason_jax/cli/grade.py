@@ -11,30 +11,35 @@ from gleason_jax.common.vocabulary import NOT_A_DEVICE, Context, Precision
 if TYPE_CHECKING:
     from gleason_jax import Run
 
-_SLIDES_LISTED = 20
+SLIDES_LISTED = 20
 _VOLUME = "Many slides"
 
 Out = Annotated[Path, typer.Option(help="Folder for the tables, heatmaps and overlays.", show_default=False)]
 Results = Annotated[Path, typer.Argument(help="The --out folder of gleason-jax grade.")]
 ModelFolder = Annotated[Path | None, typer.Option(help="A model folder, or 'starter'. Default: starter.")]
 FallbackMpp = Annotated[float | None, typer.Option(help="µm per pixel for slides whose own is missing or absurd.")]
+Inputs = Annotated[list[str], typer.Argument(help="Slides, folders, or tables with a 'slide' column. URLs too.")]
+PrecisionChoice = Annotated[Precision | None, typer.Option(help="Default: the fastest safe one on this device.")]
+Resume = Annotated[bool, typer.Option(help="Keep the results that --out has.", rich_help_panel=_VOLUME)]
+ShardChoice = Annotated[
+    str | None, typer.Option(metavar="I/N", help="Take only the Ith of N parts.", rich_help_panel=_VOLUME)
+]
+Timeout = Annotated[float, typer.Option(help="Seconds that reading may stall.", rich_help_panel=_VOLUME)]
 
 
 def grade(
-    inputs: Annotated[list[str], typer.Argument(help="Slides, folders, or tables with a 'slide' column. URLs too.")],
+    inputs: Inputs,
     out: Out,
     model: ModelFolder = None,
     mpp: FallbackMpp = None,
     context: Annotated[Context | None, typer.Option(help="What the network sees. Default: the model's choice.")] = None,
-    precision: Annotated[Precision | None, typer.Option(help="Default: the fastest safe one on this device.")] = None,
-    resume: Annotated[bool, typer.Option(help="Keep the results that --out has.", rich_help_panel=_VOLUME)] = True,
-    shard: Annotated[
-        str | None, typer.Option(metavar="I/N", help="Grade only the Ith of N parts.", rich_help_panel=_VOLUME)
-    ] = None,
+    precision: PrecisionChoice = None,
+    resume: Resume = True,
+    shard: ShardChoice = None,
     ray: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="A Ray cluster, or 'auto'.", rich_help_panel=_VOLUME)
     ] = None,
-    timeout: Annotated[float, typer.Option(help="Seconds that reading may stall.", rich_help_panel=_VOLUME)] = 120,
+    timeout: Timeout = 120,
 ) -> None:
     """Grade slides. Exits with 1 if any slide failed, and with 2 for a usage error.
 
@@ -101,7 +106,7 @@ def drop(
 
     with console.reporting_errors():
         dropped = gleason_jax.drop(results, slides)
-    for result in dropped[:_SLIDES_LISTED]:
+    for result in dropped[:SLIDES_LISTED]:
         console.out.print(console.printable(f"{result.slide}: dropped. It was {result.grade or result.status}."))
     console.out.print(f"Rows dropped: {len(dropped)}.")
 
@@ -121,8 +126,8 @@ def demo(out: Out) -> None:
 
 
 def _conclude(run: "Run", notice: str = "") -> None:
-    is_short = len(run.slides) <= _SLIDES_LISTED
-    for result in run.slides if is_short else run.failed[:_SLIDES_LISTED]:
+    is_short = len(run.slides) <= SLIDES_LISTED
+    for result in run.slides if is_short else run.failed[:SLIDES_LISTED]:
         style = {"graded": None, "failed": "red"}.get(result.status, "yellow")
         console.out.print(console.printable(f"{result.slide}: {result.summary}"), style=style)
     console.out.print(run.summary)

@@ -23,7 +23,7 @@ _COMMANDS: dict[str, tuple[Callable, ...]] = {
     "Grading": (grade.grade, grade.demo, grade.regrade, grade.merge, grade.drop, diagnose.inspect, diagnose.doctor),
     "Results": (judge.report, judge.evaluate, judge.reader_study),
     "Review": (review.review, review.export_verdicts),
-    "Other tools": (exports.export,),
+    "Other tools": (exports.export, exports.embed),
     "Training": (search.search, train.train, train.tune, train.distill, train.recalibrate),
     "Assistant": (assist.train_classifier, assist.predict, assist.account, assist.serve, assist.export_feedback),
 }

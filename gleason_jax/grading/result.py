@@ -69,6 +69,8 @@ class SlideResult:
     fingerprint: str = ""
     seen_in_training: bool | None = None
     content: str = ""
+    # The name of its HDF5 file, in a folder of `embed`.
+    features: str = ""
 
     # Set by `with_files`. It is no field, because where the files lie is neither stored nor compared.
     _files: ClassVar[Mapping[str, Path | bytes]] = {}

@@ -28,7 +28,7 @@ from gleason_jax.inference.devices import (
     training_precision,
 )
 from gleason_jax.inference.plan import Chunk, lone_blocks, neighbor_radius, neighbor_table, plan_chunks
-from gleason_jax.models.model import Model
+from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.vit.architecture import EncoderArchitecture
 from gleason_jax.networks.xception.architecture import KERNELS
 from gleason_jax.networks.xception.size import receptive_field
@@ -43,10 +43,10 @@ _cut_windows = jax.jit(gleason_kernels.with_border, static_argnums=(2, 3))
 def _run_backend(backend: Backend, cell_px: int, weights: Any, pixels: jax.Array, *table: jax.Array) -> Maps:
     """The logit maps, and the mean texture `[blocks, channels]` of the cell in each block's middle."""
     logits, textures = backend.run(weights, pixels, *table)
-    return Maps(logits, _middle_cell(textures, pixels.shape[1], cell_px).mean((-3, -2), jnp.float32))
+    return Maps(logits, middle_cell(textures, pixels.shape[1], cell_px).mean((-3, -2), jnp.float32))
 
 
-def _middle_cell(maps: Any, block_px: int, cell_px: int) -> Any:
+def middle_cell(maps: Any, block_px: int, cell_px: int) -> Any:
     """The part of `[..., h, h, channels]` that lies over the cell in the middle of a block."""
     margin = max(0, block_px - cell_px) * maps.shape[-2] // (2 * block_px)
     middle = slice(margin, maps.shape[-2] - margin)
@@ -111,9 +111,7 @@ class Engine:
         self.compile_seconds = 0.0
         self._cell_px = model.settings.cell_px
         self._window_reach = max(1, -(-self._margin_px // self._cell_px))
-        self.backend = backend or choose_backend(
-            model.settings, self.context, self.precision, self.devices[0], self.limits.group_px
-        )
+        self.backend = backend or self._choose_backend(model.settings)
         # On an accelerator a second batch is copied over while the first is computed.
         turns = [_Replica(device) for device in self.devices] * (1 if self.devices[0].platform == "cpu" else 2)
         self.calls_at_once = len(turns)
@@ -150,6 +148,9 @@ class Engine:
         with self._replica() as replica:
             logits, _ = self._run(replica, square[None], lone_blocks(1, max(KERNELS)), 1)
         return logits.mean(0)[0]
+
+    def _choose_backend(self, settings: ModelSettings) -> Backend:
+        return choose_backend(settings, self.context, self.precision, self.devices[0], self.limits.group_px)
 
     @contextmanager
     def _replica(self) -> Iterator[_Replica]:
@@ -191,7 +192,7 @@ class Engine:
     ) -> CellOutputs:
         """The outputs for the cell in the middle of each of the first `count` blocks."""
         logits, textures = self._run(replica, pixels, neighbors, count)
-        logits = _middle_cell(logits[:, :count], pixels.shape[1], self._cell_px)
+        logits = middle_cell(logits[:, :count], pixels.shape[1], self._cell_px)
         return CellOutputs(logits.mean((2, 3)), textures[:count])
 
     def _run(

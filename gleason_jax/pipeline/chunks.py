@@ -58,13 +58,16 @@ class Part(Generic[Image]):
     def size(self) -> int:
         return 0 if self.pixels is None else len(self.pixels)
 
-    def enter(self, probabilities: np.ndarray) -> None:
-        """Writes its cells into the image's `[rows, columns, classes]`. Raises `SlideError` if they are not finite."""
-        if self.outputs is None:
-            return
-        if not np.isfinite(self.outputs.logits).all():
+    def checked_outputs(self) -> CellOutputs | None:
+        """Raises `SlideError` if they are not finite."""
+        if self.outputs is not None and not np.isfinite(self.outputs.logits).all():
             raise SlideError("The network's output is not finite; the model's weights are at fault.")
-        probabilities[self.graded] = self.outputs.probabilities
+        return self.outputs
+
+    def enter(self, probabilities: np.ndarray) -> None:
+        """Writes its cells' `checked_outputs` into the image's `[rows, columns, classes]`."""
+        if (outputs := self.checked_outputs()) is not None:
+            probabilities[self.graded] = outputs.probabilities
 
 
 def reading_threads(engine: Engine) -> int:

@@ -19,7 +19,8 @@ from gleason_jax.grading.result import SlideResult
 from gleason_jax.inference.engine import Engine
 from gleason_jax.models.model import Model
 from gleason_jax.pipeline.clock import StageClock
-from gleason_jax.pipeline.worker import Advance, Worker
+from gleason_jax.pipeline.opening import Advance
+from gleason_jax.pipeline.worker import Worker
 from gleason_jax.results.slide_files import FinishedSlide
 from gleason_jax.slides.requests import SlideRequest
 

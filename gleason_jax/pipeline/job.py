@@ -43,10 +43,15 @@ class Job:
     arguments: Mapping[str, object] | None = None
 
 
-def run_job(job: Job, workforce: Workforce, on_progress: OnProgress | None = None) -> Run:
-    """The whole job, from files to the written tables, for any model. Benchmarks time this."""
+def run_job(
+    job: Job, workforce: Workforce, on_progress: OnProgress | None = None, store: ResultStore | None = None
+) -> Run:
+    """The whole job, from files to the written tables, for any model. Benchmarks time this.
+
+    `store` is for a folder of another kind than grades.
+    """
     started, clock, described = time.perf_counter(), StageClock(), workforce.describe()
-    store, precision = ResultStore.create(job.out), described["precision"]
+    store, precision = store or ResultStore.create(job.out), described["precision"]
     planner = Planner(store)
     slides = planner.slides(job.requests, job.model.networks_hash, described["context"])
     dropped, uncased = planner.left_out(slides)

@@ -1,7 +1,7 @@
 """The per-slide code. One machine, a shard and a Ray worker all run this."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Protocol
@@ -14,11 +14,10 @@ from gleason_jax.inference.engine import Engine
 from gleason_jax.pipeline.clock import StageClock
 from gleason_jax.pipeline.finishing import finish_slide, noting_if_seen
 from gleason_jax.pipeline.heatmaps import MappedSlide, map_slides
+from gleason_jax.pipeline.opening import Advance
 from gleason_jax.results.slide_files import FinishedSlide
 from gleason_jax.slides.readers import DEFAULT_TIMEOUT, Readers
 from gleason_jax.slides.requests import SlideRequest
-
-Advance = Callable[[float], None]
 
 
 class Workforce(Protocol):
@@ -47,10 +46,13 @@ class Worker:
         # Several threads would queue for the interpreter's lock, so they hand the work to reader processes.
         finish = functools.partial(self._finish, readers if threads > 1 and len(requests) > threads else None)
         try:
-            with closing(readers), closing(map_slides(self.engine, requests, clock, advance, self.timeout)) as mapped:  # type: ignore[type-var]
+            with closing(readers), closing(self._map(requests, clock, advance)) as mapped:  # type: ignore[type-var]
                 yield from enumerate(clock.map_ahead("grade and write", finish, mapped, threads))
         finally:
             clock.set_aside_compiling(self.engine.compile_seconds - compiled_before)
+
+    def _map(self, requests: Sequence[SlideRequest], clock: StageClock, advance: Advance) -> Iterator[MappedSlide]:
+        return map_slides(self.engine, requests, clock, advance, self.timeout)
 
     def _finish(self, readers: Readers | None, mapped: MappedSlide) -> FinishedSlide:
         model, survey = self.engine.model, mapped.survey
@@ -80,8 +82,7 @@ class Worker:
             survey.picture if survey else None,
         )
         try:
-            return noting_if_seen(
-                model, readers.call(finish_slide, *arguments) if readers else finish_slide(*arguments)
-            )
+            finished = readers.call(finish_slide, *arguments) if readers else finish_slide(*arguments)
         except SlideError as error:
             return FinishedSlide(replace(result, status="failed", message=str(error), tissue_mm2=None))
+        return noting_if_seen(model, replace(finished, features=mapped.features))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gleason_jax.grading.result import SlideResult
 
@@ -15,3 +16,5 @@ class FinishedSlide:
 
     result: SlideResult
     contents: Mapping[str, bytes] = field(default_factory=dict)
+    # A scratch file from `embed`, which is too large to hold in memory.
+    features: Path | None = None

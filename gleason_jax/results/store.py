@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -67,9 +67,9 @@ class ResultStore:
         self._lengths = self._read()
 
     @classmethod
-    def create(cls, folder: Path) -> "ResultStore":
+    def create(cls, folder: Path) -> Self:
         """Opens the folder, and makes it if need be."""
-        _check_absent(folder, TABLES, unless=RESULTS_MARKER)
+        check_absent(folder, TABLES, unless=RESULTS_MARKER)
         try:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / RESULTS_MARKER).open("ab").close()
@@ -109,13 +109,13 @@ class ResultStore:
             with replacing(self.folder / paths[kind]) as scratch:
                 scratch.write_bytes(content)
         result = replace(result, **paths)
-        sizes = {path: self._size(path) for path in _files(result)}
+        sizes = {path: self._size(path) for path in self._files(result)}
         made_from = {"key": planned.key, "source": source, "state": planned.state}
         journal.append(self._journal, {**made_from, "sizes": sizes, "result": asdict(result)})
         # A slide that cannot be read today may be readable tomorrow, and then its old files answer again.
         if result.status != "failed":
             for path in {
-                path for old in self._entries.get(planned.key, ()) for path in _files(old.result)
+                path for old in self._entries.get(planned.key, ()) for path in self._files(old.result)
             } - sizes.keys():
                 self.file(path).unlink(missing_ok=True)
         return result
@@ -176,8 +176,7 @@ class ResultStore:
         for _ in range(_TABLE_TRIES):
             lengths = self._read()
             rows = self.rows()
-            write_tables(self.folder, [row.result for row in rows])
-            report_pages.withdraw_stale_pages(self.folder, results_by_key(rows))
+            self._publish(rows)
             # Another run may have finished meanwhile, and its fuller tables must not stay overwritten.
             if lengths == self._journal_lengths():
                 break
@@ -187,11 +186,18 @@ class ResultStore:
     def missing_shards(rows: Sequence[ListedSlide]) -> list[Shard]:
         return sorted({row.shard for row in rows if not row.entry and row.shard.count > 1})
 
+    def _publish(self, rows: Sequence[ListedSlide]) -> None:
+        write_tables(self.folder, [row.result for row in rows])
+        report_pages.withdraw_stale_pages(self.folder, results_by_key(rows))
+
+    def _files(self, result: SlideResult) -> list[str]:
+        return [path for kind in FILES if (path := getattr(result, kind))]
+
     def _claim_tables(self) -> None:
         # Version 0.1 wrote only the first table and no plans, so in its folders the others would be the user's.
-        _check_absent(self.folder, TABLES[1:], unless="plans")
+        check_absent(self.folder, TABLES[1:], unless="plans")
         # Version 0.2 wrote all but the last.
-        _check_absent(self.folder, TABLES[-1:], unless=_ALL_TABLES_MARK)
+        check_absent(self.folder, TABLES[-1:], unless=_ALL_TABLES_MARK)
         (self.folder / "plans").mkdir(exist_ok=True)
         (self.folder / _ALL_TABLES_MARK).touch()
 
@@ -258,12 +264,9 @@ def _with_manifest(plan: Plan, run: Mapping[str, Any]) -> Plan:
     return replace(plan, slides=tuple(listed))
 
 
-def _check_absent(folder: Path, names: Sequence[str], unless: str) -> None:
+def check_absent(folder: Path, names: Sequence[str], unless: str) -> None:
+    """Raises `UsageError` if one of the files is there without the mark `unless`, which would show it to be ours."""
     for name in names:
         # In this order, because a run that started in the same instant writes its mark before any table.
         if os.path.exists(folder / name) and not os.path.exists(folder / unless):
             raise UsageError(f"{folder / name} was not written by gleason-jax and would be lost. Choose another --out.")
-
-
-def _files(result: SlideResult) -> list[str]:
-    return [path for kind in FILES if (path := getattr(result, kind))]

@@ -15,7 +15,7 @@ from PIL import Image
 from gleason_jax.common.errors import RunError, UsageError
 from gleason_jax.inference.engine import Engine
 from gleason_jax.models.folder import load_model
-from gleason_jax.pipeline import heatmaps
+from gleason_jax.pipeline import opening
 from gleason_jax.pipeline.heatmaps import map_slides
 from gleason_jax.slides.labels import Label
 from gleason_jax.slides.requests import SlideRequest
@@ -139,7 +139,7 @@ def test_each_command_names_the_slide_that_crashed(tmp_path, monkeypatch, comman
 
 
 def test_recalibration_leaves_out_and_names_the_slide_that_crashed(tmp_path, monkeypatch):
-    monkeypatch.setattr(heatmaps, "survey_slide", failing_survey)
+    monkeypatch.setattr(opening, "survey_slide", failing_survey)
     names = [*"abcdefghi", "crash"]
     slides(tmp_path, *names)
     rows = (f"{name}.tif,{number % 2}" for number, name in enumerate(names))

@@ -51,7 +51,7 @@ class CpuBackend:
         operations = _FusedOperations(weights, neighbors, count, is_framed=False)
         logits = forward(operations, modules[ENTRY_STAGES[-1].stop :], _stored(x))
         return Maps(
-            logits.blocks((0, 0)).values[..., : self.architecture.classes],
+            logits.blocks((0, 0)).values[..., : modules[-1].layers[-1].outputs],
             staged[TEXTURE_STAGE][..., : self.architecture.texture_channels],
         )
 

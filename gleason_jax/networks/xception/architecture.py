@@ -59,6 +59,7 @@ class Architecture:
 
     kernels: tuple[int, ...] = (3,) * len(OPTIONS)
     width: float = 1.0
+    # With none there is no head, and the network gives its last features.
     classes: int = 4
 
     def __post_init__(self) -> None:
@@ -100,7 +101,7 @@ class Architecture:
                 if kernel != SKIP
             ),
             _pooling_module("exit", exit_kernel, c(728), c(728), c(1024)),
-            Module(closing),
+            Module(closing if self.classes else closing[:-1]),
         )
 
     @property
