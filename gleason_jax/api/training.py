@@ -4,23 +4,24 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 
 from gleason_jax.api.arguments import AnyPath, AnyPaths, as_names, as_paths
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.extras import needing_extra
 from gleason_jax.common.vocabulary import CLASSES
 from gleason_jax.evaluation.writing import write_figures
 from gleason_jax.models.folder import STARTER, load_model
 from gleason_jax.models.model import Model
-from gleason_jax.training import system
-from gleason_jax.training.comparison import compare_trained
 from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.hosts import join_processes
 from gleason_jax.training.presets import load_recipe
 from gleason_jax.training.recipe import Recipe, read_settings
-from gleason_jax.training.workspace import OnProgress, Workspace
+
+if TYPE_CHECKING:
+    from gleason_jax.training.workspace import OnProgress, Workspace
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ def train(
     coordinator: str | None = None,
     processes: int | None = None,
     process_id: int | None = None,
-    on_progress: OnProgress = lambda _what, _done, _total: None,
+    on_progress: "OnProgress" = lambda _what, _done, _total: None,
     on_note: Callable[[str], None] = lambda _text: None,
 ) -> TrainedModel | None:
     """The `gleason-jax train` command as one call, with `start` for its `--from`. The same call again resumes.
@@ -68,6 +69,8 @@ def train(
     Of several processes, only the first gets the model. `on_note` is told what will be trained, and for how long.
     """
     workspace = new_workspace(out, cache, checkpoint_every, workers, on_progress, without, keep_weak, on_note)
+    from gleason_jax.training import system
+
     # Before any other use of JAX.
     join_processes(coordinator, processes, process_id)
     paths, options = as_paths(data), DataOptions(mpp, mask_scheme, labels or {})
@@ -117,11 +120,15 @@ def new_workspace(
     cache: AnyPath | None,
     checkpoint_every: int,
     workers: int | None,
-    on_progress: OnProgress,
+    on_progress: "OnProgress",
     without: str | Iterable[str],
     keep_weak: bool,
     on_note: Callable[[str], None],
-) -> Workspace:
+) -> "Workspace":
+    """Everything that learns starts here."""
+    with needing_extra("train", "Training"):
+        from gleason_jax.training.workspace import Workspace
+
     patterns = tuple(name.upper() for name in as_names(without))
     if unknown := set(patterns) - set(CLASSES[1:]):
         raise UsageError(f"--without is {min(unknown)}; it must be GP3, GP4 or GP5.")
@@ -131,7 +138,7 @@ def new_workspace(
     return Workspace(Path(out), cells, checkpoint_every, workers, on_progress, patterns, keep_weak, on_note)
 
 
-def noted_model(folder: AnyPath, workspace: Workspace) -> Model:
+def noted_model(folder: AnyPath, workspace: "Workspace") -> Model:
     """A model to learn from. What its notice says will hold for the new one too."""
     model = load_model(Path(folder))
     if model.settings.notice:
@@ -140,16 +147,18 @@ def noted_model(folder: AnyPath, workspace: Workspace) -> Model:
 
 
 def scored(
-    model: Model | None, before: Model | None, data: Sequence[Path], workspace: Workspace, options: DataOptions
+    model: Model | None, before: Model | None, data: Sequence[Path], workspace: "Workspace", options: DataOptions
 ) -> TrainedModel | None:
     """Scores a new model beside `before`, or else the starter. Of several processes, only the first does."""
+    from gleason_jax.training.comparison import compare_trained
+
     if model is None or jax.process_index():
         return None
     workspace.on_note(f"The model is saved in {workspace.out}. Scoring it on held-out cases.")
     return compared(model, compare_trained(model, before or load_model(STARTER), data, workspace, options), workspace)
 
 
-def compared(model: Model, comparison: dict[str, Any], workspace: Workspace) -> TrainedModel:
+def compared(model: Model, comparison: dict[str, Any], workspace: "Workspace") -> TrainedModel:
     """Stores the comparison beside the model."""
     write_figures(workspace.folder / "comparison.json", comparison)
     return TrainedModel(workspace.out, comparison, model)

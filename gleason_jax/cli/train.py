@@ -133,10 +133,10 @@ def tune(
 
     Example: gleason-jax tune annotated-slides.csv --trials 20 --out runs/tuning
     """
-    from gleason_jax.api.training import noted_model
-    from gleason_jax.training import tuning
-
     with open_workspace(out, cache, checkpoint_every, workers, without=without, keep_weak=keep_weak) as workspace:
+        from gleason_jax.api.training import noted_model
+        from gleason_jax.training import tuning
+
         chosen = _recipe(recipe, architecture, width, steps, is_fine_tuning=bool(start))
         options = data_options(mpp, mask_scheme, labels)
         _, loss = tuning.tune(

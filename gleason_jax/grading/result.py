@@ -12,7 +12,8 @@ from PIL import Image
 
 from gleason_jax.common import notebook
 from gleason_jax.common.errors import UsageError
-from gleason_jax.common.vocabulary import NOT_A_DEVICE, Status
+from gleason_jax.common.figures import format_area, format_length, format_percent, format_probability
+from gleason_jax.common.vocabulary import CLASSES, GP3, NOT_A_DEVICE, Status
 from gleason_jax.grading.cores import Core
 from gleason_jax.grading.grade import Grading
 from gleason_jax.grading.heatmap import Heatmap
@@ -104,11 +105,15 @@ class SlideResult:
         """The result in one line."""
         if not (grading := self.grading):
             return " ".join([f"{self.status}.", self.message, *self.flags.values()])
-        certainty = f"p = {grading.probabilities[grading.grade]:.2f}" if grading.probabilities else "by the ISUP rule"
-        text = f"{grading.grade} ({certainty}) in {self.tissue_mm2:.1f} mm²"
+        likely = grading.probabilities.get(grading.grade)
+        certainty = f"{format_probability(likely)} likely" if likely else "by the ISUP rule"
+        text = f"{grading.grade} ({certainty}) in {format_area(self.tissue_mm2 or 0)} mm²"
         if grading.is_tumor:
-            patterns = f"GP3 {grading.gp3_pct:.0f}%, GP4 {grading.gp4_pct:.0f}%, GP5 {grading.gp5_pct:.0f}%"
-            text += f"; Gleason {grading.gleason_score}, {grading.tumor_pct:.1f}% tumor; {patterns}"
+            shares = grading.gp3_pct, grading.gp4_pct, grading.gp5_pct
+            patterns = ", ".join(
+                f"{name} {format_percent(share)}" for name, share in zip(CLASSES[GP3:], shares, strict=True)
+            )
+            text += f"; Gleason {grading.gleason_score}, {format_percent(grading.tumor_pct)} tumor; {patterns}"
         return text + f"; flags: {', '.join(self.flags)}" * bool(self.flags)
 
     @property
@@ -142,18 +147,20 @@ class SlideResult:
         parts = [notebook.paragraphs(self.summary)]
         if self.grading:
             parts.append(notebook.paragraphs(*self.flags.values()))
-            cores = [
-                (
-                    number,
-                    one.grading.gleason_score or one.grading.grade,
-                    f"{one.length_mm:.1f}",
-                    f"{one.involved_pct:.0f}",
-                )
-                for number, one in enumerate(self.cores, start=1)
-            ]
-            parts.append(notebook.table(("core", "score", "length_mm", "involved_pct"), cores))
+            parts.append(notebook.table(("Core", "Score", "Length, mm", "Involved"), self._core_rows()))
             try:
                 parts.append(notebook.picture(self._read("overlay"), "The tissue, with tumor tinted by its pattern"))
             except UsageError as error:
                 parts.append(notebook.paragraphs(str(error)))
         return notebook.display(self.slide, *parts, notebook.paragraphs(f"{self.notice} {NOT_A_DEVICE}".strip()))
+
+    def _core_rows(self) -> list[tuple[object, ...]]:
+        return [
+            (
+                n,
+                one.grading.gleason_score or one.grading.grade,
+                format_length(one.length_mm),
+                format_percent(one.involved_pct),
+            )
+            for n, one in enumerate(self.cores, start=1)
+        ]

@@ -18,7 +18,7 @@ from gleason_jax.inference.devices import (
     uses_cpu_kernels,
 )
 from gleason_jax.inference.plan import lone_blocks
-from gleason_jax.networks.densenet.module import PlainSteps
+from gleason_jax.networks.densenet.steps import PlainSteps
 from gleason_jax.networks.densenet.structure import NORM_EPSILON, dense_features, layer_names
 from gleason_jax.networks.imagenet import standardized, torch_convolve
 from gleason_jax.networks.weights import Weights, norm_as_affine

@@ -5,12 +5,10 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import safetensors.numpy
-from flax import nnx
 from jax.typing import DTypeLike
 from safetensors import SafetensorError
 
 from gleason_jax.common.errors import UsageError
-from gleason_jax.networks.network import NORM_MOMENTUM
 from gleason_jax.networks.weights import Weights
 from gleason_kernels import convolve
 
@@ -44,12 +42,4 @@ def torch_convolve(x: jax.Array, kernel: jax.Array, stride: int = 1) -> jax.Arra
 
 def torch_max_pool(x: jax.Array) -> jax.Array:
     """PyTorch's 3 × 3 max pool with stride 2."""
-    return nnx.max_pool(x, (3, 3), (2, 2), ((1, 1), (1, 1)))
-
-
-def torch_norm(weights: Weights, name: str, dtype: DTypeLike) -> nnx.BatchNorm:
-    """A Flax batch norm with the values of the PyTorch one called `name`."""
-    norm = nnx.BatchNorm(len(weights[f"{name}.bias"]), momentum=NORM_MOMENTUM, dtype=dtype, rngs=nnx.Rngs(0))
-    for ours, theirs in TORCH_NORM_NAMES.items():
-        getattr(norm, ours).set_value(jnp.asarray(weights[f"{name}.{theirs}"].astype("float32")))
-    return norm
+    return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 3, 3, 1), (1, 2, 2, 1), ((0, 0), (1, 1), (1, 1), (0, 0)))

@@ -10,13 +10,13 @@ from jax.typing import DTypeLike
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.networks.imagenet import (
+    TORCH_NORM_NAMES,
     load_imagenet_weights,
     standardized,
     torch_convolve,
     torch_max_pool,
-    torch_norm,
 )
-from gleason_jax.networks.network import Network, upsampled
+from gleason_jax.networks.network import NORM_MOMENTUM, Network, upsampled
 from gleason_jax.networks.weights import Weights
 
 
@@ -55,7 +55,7 @@ class _Convolution(nnx.Module):
     def __init__(self, weights: Weights, dtype: DTypeLike, name: str, norm_name: str, stride: int) -> None:
         self.kernel = nnx.Param(jnp.asarray(weights[f"{name}.weight"].transpose(2, 3, 1, 0), jnp.float32))
         self.stride = stride
-        self.norm = torch_norm(weights, norm_name, dtype)
+        self.norm = _torch_norm(weights, norm_name, dtype)
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.norm(torch_convolve(x, self.kernel[...], self.stride))
@@ -67,3 +67,11 @@ def load_torch_weights(name: str) -> Weights:
     if "layer4.1.bn2.bias" not in weights or "layer1.2.conv1.weight" in weights:
         raise UsageError(f"{name} is not a ResNet-18 with torchvision's names.")
     return weights
+
+
+def _torch_norm(weights: Weights, name: str, dtype: DTypeLike) -> nnx.BatchNorm:
+    """A Flax batch norm with the values of the PyTorch one called `name`."""
+    norm = nnx.BatchNorm(len(weights[f"{name}.bias"]), momentum=NORM_MOMENTUM, dtype=dtype, rngs=nnx.Rngs(0))
+    for ours, theirs in TORCH_NORM_NAMES.items():
+        getattr(norm, ours).set_value(jnp.asarray(weights[f"{name}.{theirs}"].astype("float32")))
+    return norm

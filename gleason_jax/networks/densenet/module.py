@@ -10,13 +10,13 @@ from jax.typing import DTypeLike
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.networks.batch_norm import BatchNorm
+from gleason_jax.networks.densenet.steps import PlainSteps
 from gleason_jax.networks.densenet.structure import NORM_EPSILON, check_weights, dense_features, layer_names
 from gleason_jax.networks.imagenet import (
     TORCH_NORM_NAMES,
     load_imagenet_weights,
     standardized,
     torch_convolve,
-    torch_max_pool,
 )
 from gleason_jax.networks.network import NORM_MOMENTUM, Network
 from gleason_jax.networks.weights import Weights
@@ -39,19 +39,6 @@ def imagenet_densenet(name: str) -> Weights:
     except ValueError as error:
         raise UsageError(f"{name} is not a DenseNet with torchvision's names. {error}") from error
     return weights
-
-
-class PlainSteps:
-    """The operations without weights."""
-
-    def join(self, x: jax.Array, y: jax.Array) -> jax.Array:
-        return jnp.concatenate([x, y], axis=-1)
-
-    def max_pool(self, x: jax.Array) -> jax.Array:
-        return torch_max_pool(x)
-
-    def mean_pool(self, x: jax.Array) -> jax.Array:
-        return (x[:, ::2, ::2] + x[:, ::2, 1::2] + x[:, 1::2, ::2] + x[:, 1::2, 1::2]) / 4
 
 
 class DenseNet(Network, PlainSteps):
