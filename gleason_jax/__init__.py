@@ -23,6 +23,7 @@ _EXPORTS = {
     "SlideResult": "grading.result",
     "TrainedModel": "api.training",
     "UsageError": "common.errors",
+    "draw_biopsy": "api.grading",
     "drop": "api.grading",
     "embed": "api.embedding",
     "evaluate": "api.evaluation",
@@ -49,6 +50,7 @@ __all__ = [
     "SlideResult",
     "TrainedModel",
     "UsageError",
+    "draw_biopsy",
     "drop",
     "embed",
     "evaluate",
@@ -65,7 +67,7 @@ if TYPE_CHECKING:
     from gleason_jax.api.embedding import Embedder, embed
     from gleason_jax.api.evaluation import evaluate
     from gleason_jax.api.exports import export
-    from gleason_jax.api.grading import Grader, drop, grade, load_results, merge, regrade
+    from gleason_jax.api.grading import Grader, draw_biopsy, drop, grade, load_results, merge, regrade
     from gleason_jax.api.training import TrainedModel, train
     from gleason_jax.assistant.case_call import CasePrediction, predict_case
     from gleason_jax.assistant.explaining import Explainer, Explanation

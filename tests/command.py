@@ -1,5 +1,8 @@
 import csv
+import os
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 from typer.testing import CliRunner
@@ -12,6 +15,11 @@ from gleason_jax.results import journal
 def run(*arguments):
     """The real command, in this process."""
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def with_commands(**changes):
+    """The environment for a shell, in which this Python's commands are found as if its venv were activated."""
+    return os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", **changes}
 
 
 def rows(folder, table="grades"):

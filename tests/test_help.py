@@ -1,11 +1,9 @@
 """What holds for every command: its help, its examples and its completion."""
 
-import os
 import re
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -13,7 +11,7 @@ import typer
 
 from gleason_jax.cli.help import examples
 from gleason_jax.cli.main import app
-from tests.command import run
+from tests.command import run, with_commands
 
 PROGRAM = typer.main.get_command(app)
 CHECKOUT = Path(__file__).parents[1]
@@ -54,7 +52,6 @@ def test_the_readmes_commands_parse():
 @pytest.mark.skipif(not shutil.which("bash"), reason="there is no bash")
 def test_bash_completes_commands_files_options_and_choices(tmp_path):
     (tmp_path / "my slide.svs").touch()
-    home = {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "TERM": "dumb"}
     # After the tabs, Ctrl-A goes back to the line's start, to print the line and not run it.
     keys = "gleason-jax --install-completion\n. ~/.bashrc\ngleason-jax regr\tmy\t\x01echo \n"
     keys += "gleason-jax grade --cont\tw\t\x01echo \n"
@@ -64,7 +61,7 @@ def test_bash_completes_commands_files_options_and_choices(tmp_path):
         capture_output=True,
         text=True,
         cwd=tmp_path,
-        env=os.environ | home,
+        env=with_commands(HOME=str(tmp_path), TERM="dumb"),
         start_new_session=True,
     )
     assert bash.stdout.splitlines()[-2:] == ["gleason-jax regrade my slide.svs", "gleason-jax grade --context window"]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -36,6 +37,7 @@ from gleason_jax.slides.arrays import ArraySlide, is_image
 from gleason_jax.slides.pixel_size import check_fallback
 from gleason_jax.slides.readers import DEFAULT_TIMEOUT, start_reader
 from gleason_jax.slides.requests import collect_requests
+from gleason_jax.slides.synthetic import STANDARD_AREA_MM2, is_synthetic, write_synthetic_biopsy
 
 if TYPE_CHECKING:
     from gleason_jax.inference.engine import Engine
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
 Input = AnyPath | np.ndarray | Image.Image
 
 _ARRAYS_FOLDER = "arrays"
+_LARGEST_DRAWN_MM2 = 50
 
 
 class Grader:
@@ -168,6 +171,16 @@ def drop(folder: AnyPath, slides: AnyPaths) -> tuple[SlideResult, ...]:
     A slide is named by its path or its file name. A folder's path names all slides under it.
     """
     return drop_rows(Path(folder), as_names(slides))
+
+
+def draw_biopsy(path: AnyPath, *, area_mm2: float = STANDARD_AREA_MM2, seed: int = 0) -> Path:
+    """Writes a synthetic biopsy at 0.5 µm/px, to try the package without a slide. Its grade means nothing."""
+    if not 0 < area_mm2 <= _LARGEST_DRAWN_MM2:
+        raise UsageError(f"The area is {area_mm2:g} mm²; it must be above 0 and at most {_LARGEST_DRAWN_MM2}.")
+    if os.path.exists(path) and not is_synthetic(Path(path)):
+        raise UsageError(f"{path} exists and would be lost. Choose another name.")
+    write_synthetic_biopsy(Path(path), area_mm2, seed)
+    return Path(path)
 
 
 def trained_model(folder: AnyPath | None) -> Model:

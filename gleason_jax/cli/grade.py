@@ -116,11 +116,10 @@ def demo(out: Out) -> None:
 
     Example: gleason-jax demo --out results
     """
-    from gleason_jax.slides.synthetic import write_synthetic_biopsy
+    import gleason_jax
 
-    slide = out / "synthetic_biopsy.tiff"
     with console.reporting_errors():
-        write_synthetic_biopsy(slide)
+        slide = gleason_jax.draw_biopsy(out / "synthetic_biopsy.tiff")
     console.out.print(console.printable(f"{slide} is synthetic: a drawing, not tissue. Its grade means nothing."))
     grade([str(slide)], out)
 

@@ -60,6 +60,15 @@ def write_synthetic_slide(
             )
 
 
+def is_synthetic(path: Path) -> bool:
+    """Whether the file was drawn here."""
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            return tiff.pages.first.description == DESCRIPTION
+    except (OSError, ValueError, IndexError):
+        return False
+
+
 def _core_outline(area_mm2: float, generator: np.random.Generator) -> np.ndarray:
     width_um = min(_CORE_WIDTH_UM, 700 * math.sqrt(area_mm2))
     along = np.linspace(0, 1, 200)

@@ -19,6 +19,7 @@ from PIL import Image
 
 import gleason_jax
 from gleason_jax import UsageError
+from gleason_jax.slides import synthetic
 from gleason_jax.slides.arrays import ArraySlide
 from tests import drawing
 from tests.command import rows, run
@@ -217,6 +218,15 @@ def test_masks_in_a_folder_are_left_out_aloud_and_graded_if_named(archive, pixel
     assert all(name in output for name in ("Left out as masks", "a_mask.tif", "c_MASK.tiff", "d_mask.tif"))
     run("grade", tmp_path / "in/a_mask.tif", "--out", tmp_path / "out")
     assert [row["status"] for row in rows(tmp_path / "out")] == ["graded"] * 4
+
+
+def test_a_drawn_biopsy_replaces_only_another(slide, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for path in (slide, tmp_path / "notes.txt", tmp_path):
+        with pytest.raises(UsageError, match="would be lost"):
+            gleason_jax.draw_biopsy(path)
+    drawn = drawing.write_slide(tmp_path / "drawn.tif", drawing.blank(16, 16), description=synthetic.DESCRIPTION)
+    assert tifffile.imread(gleason_jax.draw_biopsy(drawn, area_mm2=0.1)).shape[0] > 2000
 
 
 def test_importing_loads_no_large_library_and_reading_results_no_jax():
