@@ -13,9 +13,10 @@ import gleason_jax
 from gleason_jax import *
 from tests.command import run
 
-for package in ("api", "assistant", "cli", "inference", "reports", "review", "evaluation"):
+for package in ("api", "assistant", "cli", "exports", "reports", "review", "evaluation"):
     for found in pkgutil.walk_packages([f"{gleason_jax.__path__[0]}/{package}"], f"gleason_jax.{package}."):
         importlib.import_module(found.name)
+gleason_jax.Grader().engine
 learning = "train", "tune", "distill --teacher starter", "recalibrate", "search", "train-classifier"
 for words in (*learning, "grade --ray auto"):
     result = run(*words.split(), sys.argv[1], "--out", sys.argv[2])

@@ -4,6 +4,7 @@ import sys
 
 import jax
 
+from gleason_jax.common.extras import needing_extra
 from gleason_jax.common.vocabulary import Context, Precision
 from gleason_jax.inference.backends import Backend
 from gleason_jax.inference.backends.xla import XlaBackend
@@ -18,7 +19,8 @@ def choose_backend(
 ) -> Backend:
     """The fastest backend that has matched XLA on this device, or else XLA's own."""
     if isinstance(settings.architecture, EncoderArchitecture):
-        from gleason_jax.inference.backends.encoder import EncoderBackend
+        with needing_extra("train", "A vision transformer"):
+            from gleason_jax.inference.backends.encoder import EncoderBackend
 
         return EncoderBackend(settings.architecture, precision)
     if uses_cpu_kernels(device, precision):
