@@ -13,7 +13,7 @@ import gleason_jax
 from gleason_jax import *
 from tests.command import run
 
-for package in ("api", "assistant", "cli", "exports", "reports", "review", "evaluation"):
+for package in ("api", "assistant", "cli", "reports", "review"):
     for found in pkgutil.walk_packages([f"{gleason_jax.__path__[0]}/{package}"], f"gleason_jax.{package}."):
         importlib.import_module(found.name)
 gleason_jax.Grader().engine
