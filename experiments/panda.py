@@ -17,6 +17,7 @@ import typer
 
 from gleason_jax.cli import console
 from gleason_jax.common.errors import UsageError
+from gleason_jax.training.data.discovery import exists
 from gleason_jax.training.data.public_sets import is_panda
 from gleason_jax.training.presets import MODERN
 from gleason_jax.training.system import train
@@ -35,7 +36,7 @@ def main(
 ) -> None:
     """Train on PANDA."""
     with console.reporting_errors(), console.task_progress() as on_progress:
-        if not is_panda(folder):
+        if not is_panda(folder, exists):
             raise UsageError(f"{folder} has no train.csv and train_images.")
         train([folder], Workspace(out, on_progress=on_progress), PANDA.changed(json.loads(changes)))
     console.out.print(f"The model is in {out}.")

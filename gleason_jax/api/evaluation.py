@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from gleason_jax.api.arguments import AnyPath, AnyPaths, as_name, as_names, as_paths, is_data_frame
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import local_path, locate
 from gleason_jax.evaluation import gleason
 from gleason_jax.evaluation.seen import SeenCheck
 from gleason_jax.evaluation.study import grades_table, load_study
@@ -59,7 +60,7 @@ def evaluate(
     models, studies = [load_model(name) for name in named_models or [STARTER]], []
     with tempfile.TemporaryDirectory(prefix="gleason-jax-") as scratch:
         runs = [_as_file(table, Path(scratch, f"{name}.csv")) for name, table in given.items()]
-        truth = _as_file(reference, Path(scratch, "reference.csv"))
+        truth = locate(reference) if isinstance(reference, str) else _as_file(reference, Path(scratch, "reference.csv"))
         reads = None if readers is None else _as_file(readers, Path(scratch, "readers.csv"))
         for run, judged, column in zip(runs, cycle(models), cycle(columns or [""]), strict=False):
             was_seen = SeenCheck(grades_table(run), judged, is_named=bool(named_models))
@@ -88,5 +89,5 @@ def _as_file(table: Any, scratch: Path) -> Path:
         # A column of whole numbers with gaps holds floats, and slide 7 must not become 7.0.
         table.convert_dtypes().to_csv(scratch, index=any(table.index.names), errors="backslashreplace")
     else:
-        return Path(as_name(table))
+        return local_path(as_name(table))
     return scratch

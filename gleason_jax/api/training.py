@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from gleason_jax.api.arguments import AnyPath, AnyPaths, as_names, as_paths
+from gleason_jax.common.locations import Location
+from gleason_jax.api.arguments import AnyPath, AnyPaths, as_locations, as_names
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.extras import needing_extra
 from gleason_jax.common.vocabulary import CLASSES
@@ -73,7 +74,7 @@ def train(
 
     # Before any other use of JAX.
     join_processes(coordinator, processes, process_id)
-    paths, options = as_paths(data), DataOptions(mpp, mask_scheme, labels or {})
+    paths, options = as_locations(data), DataOptions(mpp, mask_scheme, labels or {})
     parent = None if start is None else noted_model(start, workspace)
     changes = RecipeChanges(architecture, width, steps, folds, batch, encoder, is_fine_tuning=parent is not None)
     model = system.train(
@@ -81,7 +82,7 @@ def train(
         workspace,
         load_recipe(os.fspath(recipe)) if recipe else None,
         options,
-        pretraining_data=as_paths(pretraining_data),
+        pretraining_data=as_locations(pretraining_data),
         start=parent,
         adjust=changes.applied_to,
     )
@@ -147,7 +148,7 @@ def noted_model(folder: AnyPath, workspace: "Workspace") -> Model:
 
 
 def scored(
-    model: Model | None, before: Model | None, data: Sequence[Path], workspace: "Workspace", options: DataOptions
+    model: Model | None, before: Model | None, data: Sequence[Location], workspace: "Workspace", options: DataOptions
 ) -> TrainedModel | None:
     """Scores a new model beside `before`, or else the starter. Of several processes, only the first does."""
     from gleason_jax.training.comparison import compare_trained

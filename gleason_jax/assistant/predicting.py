@@ -11,6 +11,7 @@ from gleason_jax.assistant.case_call import predict_case
 from gleason_jax.assistant.explaining import Explainer, Explanation
 from gleason_jax.common.errors import SlideError, UsageError
 from gleason_jax.common.files import replacing
+from gleason_jax.common.locations import Location, full_name, locate
 from gleason_jax.common.vocabulary import CLASSES, NOT_A_DEVICE
 from gleason_jax.networks.xception.architecture import STRIDE
 from gleason_jax.results.plans import slide_key
@@ -63,11 +64,11 @@ def predict_files(
 
 def _case_names(requests: Sequence[SlideRequest]) -> list[str]:
     """Each patch's case, as it is first spelled. Folders are one case only if they are one folder."""
-    spellings: dict[str | Path, str] = {}
+    spellings: dict[str | Location, str] = {}
     return [
         spellings.setdefault(name_key(request.case), request.case)
         if request.case
-        else spellings.setdefault(request.path.parent.resolve(), str(request.path.parent))
+        else spellings.setdefault(locate(full_name(request.path.parent)), str(request.path.parent))
         for request in requests
     ]
 

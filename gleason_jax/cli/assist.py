@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from gleason_jax.api.arguments import as_locations
 from gleason_jax.cli import console
 from gleason_jax.cli.learning_options import (
     Cache,
@@ -39,7 +40,7 @@ DatabaseFile = Annotated[Path, typer.Option(help="The SQLite file of accounts an
 
 def train_classifier(
     data: Annotated[
-        list[Path], typer.Argument(help="Tables with slide, annotation and diagnosis columns, or class folders.")
+        list[str], typer.Argument(help="Tables with slide, annotation and diagnosis columns, or class folders.")
     ],
     out: Out,
     mpp: Mpp = None,
@@ -74,7 +75,9 @@ def train_classifier(
             given(classes=classes, weights=weights, candidates=candidates, finalists=finalists, steps=steps)
         )
         chosen = chosen.changed({"batch": -(-chosen.batch // jax.device_count()) * jax.device_count()})
-        model = selection.train_classifier(data, workspace, chosen, data_options(mpp, mask_scheme, labels))
+        model = selection.train_classifier(
+            as_locations(data), workspace, chosen, data_options(mpp, mask_scheme, labels)
+        )
     if isinstance(test := model.settings.provenance.get("test"), dict):
         area = format_interval(test["auc"])  # type: ignore[arg-type]
         console.out.print(f"On {test['cases']} test cases: patch AUC {area}, accuracy {test['accuracy']:.3f}.")
@@ -84,7 +87,7 @@ def train_classifier(
 
 
 def predict(
-    patches: Annotated[list[Path], typer.Argument(help="Images, folders, or tables with 'patch' and 'case' columns.")],
+    patches: Annotated[list[str], typer.Argument(help="Images, folders, or tables with 'patch' and 'case' columns.")],
     out: Annotated[Path, typer.Option(help="A new folder for the tables and the maps.", show_default=False)],
     model: AnyModel = None,
     mpp: Annotated[float | None, typer.Option(help="µm per pixel of patches that state none.")] = None,
@@ -101,7 +104,7 @@ def predict(
     from gleason_jax.slides.requests import collect_requests
 
     with console.reporting_errors(), console.task_progress() as report:
-        requests, explainer = collect_requests(patches, mpp), Explainer(model)
+        requests, explainer = collect_requests(as_locations(patches), mpp), Explainer(model)
         rows, cases = predict_files(explainer, requests, out, vote, lambda *counts: report("Patches", *counts))
     failed = [row for row in rows if row["status"] == "failed"]
     for row in failed[:_LISTED]:

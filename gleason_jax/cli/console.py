@@ -21,6 +21,7 @@ from rich.progress import (
 
 from gleason_jax.cli.signals import Stopped, stopping_on
 from gleason_jax.common.errors import RunError, UsageError
+from gleason_jax.common.locations import without_secrets
 
 # Without markup, a file named "[red]" stays text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -28,8 +29,8 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 
 def printable(text: str) -> str:
-    """File names can hold control characters, which a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    """File names can hold control characters, which a terminal would obey. A URL may hold a secret."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in without_secrets(text))
 
 
 def _printable_lines(text: str) -> str:

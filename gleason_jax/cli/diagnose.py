@@ -10,6 +10,7 @@ import typer
 from gleason_jax.cli import console
 from gleason_jax.cli.grade import FallbackMpp
 from gleason_jax.common.errors import SlideError, UsageError
+from gleason_jax.common.locations import locate
 
 # What each codec is for, by the module that has it.
 _CODECS = {
@@ -25,7 +26,7 @@ _LOGIT_TOLERANCES = {"float32": 0.03, "int16": 0.03, "int8": 0.2, "bfloat16": 0.
 
 
 def inspect(
-    slide: Annotated[Path, typer.Argument(help="A slide, or a folder that holds one.")],
+    slide: Annotated[str, typer.Argument(help="A slide, its URL, or a folder that holds one.")],
     mpp: FallbackMpp = None,
     picture: Annotated[Path | None, typer.Option(help="A PNG to write. Default: a new temporary file.")] = None,
 ) -> None:
@@ -38,9 +39,9 @@ def inspect(
     from gleason_jax.slides.requests import collect_requests
 
     with console.reporting_errors():
-        request, *others = collect_requests([slide], mpp)
+        request, *others = collect_requests([locate(slide)], mpp)
         if others:
-            raise UsageError(f"{slide} holds {1 + len(others)} slides. Name one.")
+            raise UsageError(f"{locate(slide)} holds {1 + len(others)} slides. Name one.")
         if picture and picture.exists():
             raise UsageError(f"{picture} exists. Choose another --picture.")
         try:

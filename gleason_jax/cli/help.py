@@ -8,6 +8,10 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from typer.core import TyperCommand, TyperGroup
 
+from gleason_jax.api.arguments import as_list
+from gleason_jax.cli import console
+from gleason_jax.common.locations import local_path, without_secrets
+
 # It starts each of a docstring's paragraphs that is a command line.
 EXAMPLE = "Example: "
 
@@ -41,11 +45,24 @@ class _PlainHelp:
 
 
 class Command(_PlainHelp, TyperCommand):
-    pass
+    def invoke(self, ctx: Any) -> Any:
+        """What may be a URL is taken as text, so a `Path` must be none."""
+        with console.reporting_errors():
+            for name, hint in _hints(self).items():
+                for value in as_list(ctx.params.get(name) or ()) if Path in _parts(hint) else ():
+                    local_path(value)
+        return super().invoke(ctx)
 
 
 class Group(_PlainHelp, TyperGroup):
-    pass
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # The parser's errors quote arguments. Their class is not public in every release of Typer.
+            if isinstance(message := getattr(error, "message", None), str):
+                vars(error)["message"] = without_secrets(message)
+            raise
 
 
 def examples(command: Any) -> list[str]:

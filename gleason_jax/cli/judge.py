@@ -64,7 +64,9 @@ def report(
 
 def evaluate(
     grades: Annotated[Path, typer.Argument(help="A results folder, or any table with 'slide' and 'grade' columns.")],
-    reference: Annotated[Path, typer.Option(help="The true grades, or a panel's reads.", show_default=False)],
+    reference: Annotated[
+        str, typer.Option(metavar="PATH", help="The true grades, or a panel's reads.", show_default=False)
+    ],
     second: Annotated[Path | None, typer.Argument(help="A second run, to compare with the first.")] = None,
     json_file: JsonFile = None,
     page: Page = None,

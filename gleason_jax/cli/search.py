@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from gleason_jax.api.arguments import as_locations
 from gleason_jax.cli import console
 from gleason_jax.cli.learning_options import (
     Cache,
@@ -28,7 +29,7 @@ from gleason_jax.cli.summaries import print_table
 
 
 def search(
-    data: Annotated[list[Path] | None, typer.Argument(help="What train takes. Default: generated data.")] = None,
+    data: Annotated[list[str] | None, typer.Argument(help="What train takes. Default: generated data.")] = None,
     out: Out = Path("runs/search"),
     mpp: Mpp = None,
     mask_scheme: MaskScheme = None,
@@ -71,7 +72,7 @@ def search(
         )
         batch = batch or math.ceil(chosen.stage.batch / jax.device_count()) * jax.device_count()
         chosen = chosen.changed(changes | {"stage": given(steps=steps, batch=batch)})
-        report = run.search(data or (), workspace, chosen, data_options(mpp, mask_scheme, labels))
+        report = run.search(as_locations(data or ()), workspace, chosen, data_options(mpp, mask_scheme, labels))
     console.out.print(f"The winner has {outputs.summarize(report)}.")
     flows = groupby(report["kernels"].items(), lambda decision: decision[0].rstrip(digits))
     rows = [[flow, " ".join(str(size or "skip") for _, size in modules)] for flow, modules in flows]

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gleason_jax.api.arguments import as_locations
 from gleason_jax.cli import console, summaries
 from gleason_jax.cli.learning_options import (
     Cache,
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from gleason_jax.training.recipe import Recipe
 
 
-Data = Annotated[list[Path], typer.Argument(help="Tables, folders of slides or of classes, PANDA or SICAPv2.")]
+Data = Annotated[list[str], typer.Argument(help="Tables, folders of slides or of classes, PANDA or SICAPv2.")]
 Start = Annotated[str | None, typer.Option("--from", metavar="PATH", help="Fine-tune this model folder, or 'starter'.")]
 RecipeName = Annotated[
     str | None, option("Recipe", "cpu, gpu, starter, modern, small, fine-tune, paper, or a JSON or TOML file.")
@@ -50,7 +51,9 @@ def train(
     data: Data,
     out: Out,
     start: Start = None,
-    pretraining_data: Annotated[list[Path] | None, option("Data", "Other cases, for pre-training alone.")] = None,
+    pretraining_data: Annotated[
+        list[str] | None, option("Data", "Other cases, for pre-training alone.", metavar="PATH")
+    ] = None,
     mpp: Mpp = None,
     mask_scheme: MaskScheme = None,
     labels: Labels = None,
@@ -140,7 +143,7 @@ def tune(
         chosen = _recipe(recipe, architecture, width, steps, is_fine_tuning=bool(start))
         options = data_options(mpp, mask_scheme, labels)
         _, loss = tuning.tune(
-            data, workspace, chosen, trials, options, noted_model(start, workspace) if start else None
+            as_locations(data), workspace, chosen, trials, options, noted_model(start, workspace) if start else None
         )
     console.out.print(console.printable(f"Best held-out loss: {loss:.4f}. Train with --recipe {out / 'recipe.json'}"))
 
@@ -180,15 +183,15 @@ def distill(
         from gleason_jax.training import distillation
 
         chosen, options = _recipe(recipe, architecture, width, steps), data_options(mpp, mask_scheme, labels)
-        before = noted_model(teacher, workspace)
+        before, paths = noted_model(teacher, workspace), as_locations(data)
         trained = scored(
-            distillation.distill(before, data, workspace, chosen, options), before, data, workspace, options
+            distillation.distill(before, paths, workspace, chosen, options), before, paths, workspace, options
         )
     _summarize(trained)
 
 
 def recalibrate(
-    data: Annotated[list[Path], typer.Argument(help="Results folders, or tables with 'slide' and 'grade' columns.")],
+    data: Annotated[list[str], typer.Argument(help="Results folders, or tables with 'slide' and 'grade' columns.")],
     out: Annotated[Path, typer.Option(help="The new model folder.", show_default=False)],
     model: Annotated[
         str, typer.Option(metavar="PATH", help="The model folder to start from, or 'starter'.")
@@ -211,13 +214,14 @@ def recalibrate(
         from gleason_jax.training.calibration_slides import map_graded_slides
 
         recalibration.check_start(before := noted_model(model, workspace), workspace)
-        is_results = [(path / RESULTS_MARKER).is_file() for path in data]
+        paths = as_locations(data)
+        is_results = [isinstance(path, Path) and (path / RESULTS_MARKER).is_file() for path in paths]
         if any(is_results) and not all(is_results):
             raise UsageError("Give either results folders or tables of slides. A folder's grades go in --reference.")
         if reference or any(is_results):
-            slides = stored_graded_slides(before, data, reference)
+            slides = stored_graded_slides(before, list(map(Path, data)), reference)
         else:
-            slides = map_graded_slides(before, data, data_options(mpp, None, None), workspace.on_progress)
+            slides = map_graded_slides(before, paths, data_options(mpp, None, None), workspace.on_progress)
         trained = compared(*recalibration.recalibrate(before, slides, workspace), workspace)
     summaries.print_left_out(slides.left_out)
     summaries.print_second_stage(trained.model)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 from urllib.parse import quote, unquote
 
 from gleason_jax.common import queries
+from gleason_jax.common.errors import UsageError
 
 if TYPE_CHECKING:
     from gleason_jax.common.remote.file import RemoteFile
@@ -95,7 +96,7 @@ class Url:
         return replace(self, path=path, query=query, shown_query=queries.shown(path, query))
 
     def with_name(self, name: str) -> "Url":
-        return self.parent / name
+        return self.parent / (quote(name, errors="surrogateescape") if self.is_web else name)
 
     def absolute(self) -> "Url":
         return self
@@ -142,6 +143,13 @@ def locate(name: "str | os.PathLike[str] | Url") -> Location:
         path, query, *_ = *_QUERY_START.split(rest, maxsplit=1), ""
     shown_query = queries.shown(path, query) + mark
     return Url(_ALIASES.get(scheme, scheme), found["host"], path, query, found["login"] or "", shown_query)
+
+
+def local_path(name: "str | os.PathLike[str]") -> Path:
+    """For what cannot lie at a URL, which `Path` would take for a folder named `s3:`."""
+    if isinstance(location := locate(name), Url):
+        raise UsageError(f"{location} is a URL. Only slides and their tables can be; this must be on a disk.")
+    return location
 
 
 def full_name(location: Location) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import fingerprint
+from gleason_jax.common.locations import locate
 from gleason_jax.evaluation.study import StudySlide, load_study
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.models.model import Model
@@ -73,7 +74,7 @@ def _with_reference(row: Row, slide: StudySlide) -> Row:
 
 
 def _parsed(rows: Sequence[Row]) -> list[Source]:
-    return parse_rows(rows, lambda row: row_source(row, Path(row["slide"])))
+    return parse_rows(rows, lambda row: row_source(row, locate(row["slide"])))
 
 
 def _with_reads(sources: Sequence[Source], slides: Sequence[StudySlide]) -> Iterator[Source]:
@@ -86,7 +87,7 @@ def _with_reads(sources: Sequence[Source], slides: Sequence[StudySlide]) -> Iter
 def _fingerprint(row: ListedSlide) -> str:
     """Without it, the new model could later be scored on the slide that it was calibrated on."""
     try:
-        return row.result.fingerprint or fingerprint(Path(row.planned.location or row.result.slide))
+        return row.result.fingerprint or fingerprint(locate(row.planned.location or row.result.slide))
     except OSError as error:
         raise UsageError(
             f"Results of release 0.2.0 and before do not record which file a slide was, and {row.result.slide} is "

@@ -5,8 +5,10 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePosixPath
+from urllib.parse import unquote
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Url, locate
 from gleason_jax.slides.folders import ALL_SUFFIXES
 from gleason_jax.tables import looks_like_formula
 
@@ -38,6 +40,10 @@ class SlideIndex:
 def _parts(name: str) -> tuple[str, ...]:
     # A spreadsheet keeps a name that looks like a formula behind an apostrophe.
     name = name[1:] if name.startswith("'") and looks_like_formula(name[1:]) else name
+    if isinstance(url := locate(name), Url):
+        # The query counts as the outermost folder, so two URLs fit only with the same one, and a file's name fits both.
+        path = unicodedata.normalize("NFKC", unquote(url.path) if url.is_web else url.path)
+        return f"{url.scheme}://{url.host}{url.shown_query}", *PurePosixPath(path).parts[1:]
     name = unicodedata.normalize("NFKC", name)
     parts = PurePosixPath(os.path.normpath(name.replace("\\", "/")).replace("\\", "/")).parts
     return tuple(part for part in parts if part != "..") or ("",)

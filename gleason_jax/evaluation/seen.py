@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gleason_jax.common.files import fingerprint
+from gleason_jax.common.locations import locate
 from gleason_jax.models.model import Model
 from gleason_jax.results.store import ResultStore
 from gleason_jax.tables import Row, columns
@@ -33,7 +34,7 @@ class SeenCheck:
     def _fingerprint(self, row: Row) -> str | None:
         column = row.column(columns.SLIDE)
         # The first of these that is a readable file.
-        for path in (Path(self._locations.get(row[column], "")), row.path(column), Path(row[column])):
+        for path in (locate(self._locations.get(row[column], "")), row.path(column), locate(row[column])):
             with contextlib.suppress(OSError):
                 return fingerprint(path)
         return None

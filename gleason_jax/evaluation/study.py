@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Location
 from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.evaluation.names import SlideIndex
 from gleason_jax.grading.isup import grade_index
@@ -85,7 +86,7 @@ def grades_table(grades: Path) -> Path:
 
 def load_study(
     grades: Path,
-    reference: Path,
+    reference: Location,
     readers: Path | None = None,
     grade_column: str | None = None,
     reference_column: str | None = None,
@@ -136,7 +137,7 @@ def describe_left_out(left_out: Mapping[str, Sequence[str]]) -> str:
     return f"{reasons}." + " To score the slides that a model has seen, add --include-seen." * has_seen
 
 
-def _slide_rows(table: Path) -> list[Row]:
+def _slide_rows(table: Location) -> list[Row]:
     if not (rows := read_table(table, *columns.SLIDE)):
         raise UsageError(f"{table} lists no slides.")
     return rows

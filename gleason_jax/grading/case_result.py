@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Literal
 
+from gleason_jax.common.locations import locate
 from gleason_jax.grading.cases import CaseGrading, CaseSlide, grade_case
 from gleason_jax.grading.flags import SUSPICIOUS_CELLS
 from gleason_jax.grading.grade import highest_grading
@@ -75,7 +75,7 @@ class CaseResult:
 
     def slide_name(self, slide: SlideResult) -> str:
         """Its file name, or its path if another slide of the case has that name."""
-        name = Path(slide.slide).name
+        name = locate(slide.slide).name
         return name if self._file_names[name] == 1 else slide.slide
 
     def _remarks(self, slide: SlideResult) -> Iterator[str]:
@@ -105,7 +105,7 @@ class CaseResult:
 
     @cached_property
     def _file_names(self) -> Counter[str]:
-        return Counter(Path(slide.slide).name for slide in self.slides)
+        return Counter(locate(slide.slide).name for slide in self.slides)
 
     @cached_property
     def _so_far(self) -> CaseGrading | None:

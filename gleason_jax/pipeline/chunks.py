@@ -10,6 +10,7 @@ from typing import Generic, Protocol, TypeVar
 import numpy as np
 
 from gleason_jax.common.errors import SlideError
+from gleason_jax.common.locations import Location, Url
 from gleason_jax.common.threads import usable_cores
 from gleason_jax.inference.engine import CellOutputs, Engine
 from gleason_jax.inference.plan import Chunk
@@ -17,6 +18,7 @@ from gleason_jax.pipeline.clock import StageClock
 
 _MAX_PARTS_A_BATCH = 32
 _READERS_A_DEVICE = 6
+_FEWEST_REMOTE_READERS = 3
 
 
 class ChunkSource(Protocol):
@@ -70,16 +72,20 @@ class Part(Generic[Image]):
             probabilities[self.graded] = outputs.probabilities
 
 
-def reading_threads(engine: Engine) -> int:
+def reading_threads(engine: Engine, slides: Iterable[Location] = ()) -> int:
     """How many images or chunks to read at once, to keep the engine's devices busy."""
-    return max(1, min(usable_cores() // 2, _READERS_A_DEVICE * len(engine.devices)))
+    from_disk = max(1, min(usable_cores() // 2, _READERS_A_DEVICE * len(engine.devices)))
+    # A reader of a slide on a server spends most of its time waiting.
+    return max(2 * from_disk, _FEWEST_REMOTE_READERS) if any(isinstance(one, Url) for one in slides) else from_disk
 
 
-def run_chunks(engine: Engine, images: Iterable[Image], clock: StageClock | None = None) -> Iterator[Part[Image]]:
-    """Yields every part of every image, in order, with the network's outputs."""
-    clock = clock or StageClock()
+def run_chunks(
+    engine: Engine, images: Iterable[Image], clock: StageClock | None = None, threads: int | None = None
+) -> Iterator[Part[Image]]:
+    """Yields every part of every image, in order, with the network's outputs. `threads` chunks are read at once."""
+    clock, threads = clock or StageClock(), threads or reading_threads(engine)
     unread = (Part(image, index) for image in images for index in range(max(1, len(image.chunks))))
-    batches = _batches(clock.map_ahead("read", _read, unread, reading_threads(engine)), engine.shared_cells)
+    batches = _batches(clock.map_ahead("read", _read, unread, threads), engine.shared_cells)
     for batch in clock.map_ahead("network", lambda batch: _infer(engine, batch), batches, engine.calls_at_once):
         yield from batch
 

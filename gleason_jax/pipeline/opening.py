@@ -60,10 +60,11 @@ def run_slides(
 
     They must be taken before the next slide is, and only after them is the slide's status final.
     """
+    requests = list(requests)
     with closing(Readers(timeout)) as readers:
-        ahead = reading_threads(engine)
+        ahead = reading_threads(engine, (request.path for request in requests))
         opened = clock.map_ahead("find tissue", lambda request: _open(engine, readers, request), requests, ahead)
-        parts = run_chunks(engine, opened, clock)
+        parts = run_chunks(engine, opened, clock, ahead)
         for first in parts:
             yield first.image, _sound_parts(first, parts, advance)
 

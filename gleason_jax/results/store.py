@@ -16,6 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import digest, replacing
+from gleason_jax.common.locations import local_path
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.results import journal, report_pages
 from gleason_jax.results.plans import Plan, PlannedSlide, Shard
@@ -69,6 +70,7 @@ class ResultStore:
     @classmethod
     def create(cls, folder: Path) -> Self:
         """Opens the folder, and makes it if need be."""
+        folder = local_path(folder)
         check_absent(folder, TABLES, unless=RESULTS_MARKER)
         try:
             folder.mkdir(parents=True, exist_ok=True)

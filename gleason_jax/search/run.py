@@ -12,6 +12,7 @@ from flax import nnx
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import write_json
+from gleason_jax.common.locations import Location
 from gleason_jax.inference.devices import enable_compilation_cache
 from gleason_jax.networks.weights import Weights
 from gleason_jax.networks.xception.architecture import Architecture
@@ -32,7 +33,7 @@ from gleason_jax.training.workspace import Workspace
 
 
 def search(
-    data: Sequence[Path], workspace: Workspace, settings: SearchSettings, options: DataOptions = DataOptions()
+    data: Sequence[Location], workspace: Workspace, settings: SearchSettings, options: DataOptions = DataOptions()
 ) -> dict:
     """Searches, or resumes, and writes the results. Gives the contents of `report.json`."""
     if data:

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
@@ -16,6 +15,7 @@ import shapely
 from scipy.interpolate import CubicSpline
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Location
 
 ANNOTATION_SUFFIXES = (".geojson", ".json", ".xml", ".annotations")
 UNCLASSIFIED = "unclassified"
@@ -57,11 +57,11 @@ class Region:
 _Drawn = Region | str
 
 
-def read_regions(path: Path, qupath_origin_px: tuple[int, int] = (0, 0)) -> list[Region]:
+def read_regions(path: Location, qupath_origin_px: tuple[int, int] = (0, 0)) -> list[Region]:
     """Whatever else was drawn is named in a warning, or in a `UsageError` if the file has no region beside it."""
     try:
         if path.suffix.lower() in (".xml", ".annotations"):
-            drawn, shift = list(_xml(ElementTree.parse(path).getroot())), (0, 0)
+            drawn, shift = list(_xml(ElementTree.fromstring(path.read_bytes()))), (0, 0)
         else:
             top = json.loads(path.read_bytes())
             drawn, shift = list(_geojson(top, UNCLASSIFIED)), _own_origin(top) or qupath_origin_px
@@ -78,7 +78,7 @@ def read_regions(path: Path, qupath_origin_px: tuple[int, int] = (0, 0)) -> list
     return regions
 
 
-def is_from_review(path: Path) -> bool:
+def is_from_review(path: Location) -> bool:
     """For a file that `read_regions` has read: whether it was drawn on the slide as gleason-jax lays it out."""
     return path.suffix.lower() == ".geojson" and bool(_own_origin(json.loads(path.read_bytes())))
 

@@ -3,13 +3,16 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 from gleason_jax.common.errors import UsageError
-from gleason_jax.common.locations import Url
+from gleason_jax.common.locations import Location, Url
 from gleason_jax.common.remote.file import files_below, version
 from gleason_jax.common.remote.versions import MissingError, RemoteError
 from gleason_jax.slides.folders import ALL_SUFFIXES, DICOM_SUFFIXES, RESULTS_MARKER, folders_left_out, slides_among
 from gleason_jax.tables import TABLE_SUFFIXES
+
+Exists = Callable[[Location], bool]
 
 
 def is_folder(url: Url) -> bool:
@@ -28,12 +31,8 @@ def is_folder(url: Url) -> bool:
 
 def slides_in_bucket(folder: Url, on_mask: Callable[[Url], None] = lambda _url: None) -> Iterator[Url]:
     """What `slides_in` gives for the same files on disk. A folder's DICOM files count as one slide."""
-    try:
-        paths = files_below(folder)
-    except RemoteError as error:
-        raise UsageError(f"{folder} cannot be listed: {error}.") from None
     files, folders = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
-    for path in paths:
+    for path in _listing(folder):
         above, _, name = path.rpartition("/")
         files[above].add(name)
         while above:
@@ -54,3 +53,16 @@ def slides_in_bucket(folder: Url, on_mask: Callable[[Url], None] = lambda _url: 
                 yield from walk(inner.path)
 
     yield from walk(folder.path.rstrip("/"))
+
+
+def exists_below(folder: Url) -> Exists:
+    """Tells from one listing whether there is such an object or folder."""
+    paths = {str(above) for path in map(PurePosixPath, _listing(folder)) for above in (path, *path.parents)}
+    return lambda location: isinstance(location, Url) and location.path in paths
+
+
+def _listing(folder: Url) -> list[str]:
+    try:
+        return files_below(folder)
+    except RemoteError as error:
+        raise UsageError(f"{folder} cannot be listed: {error}.") from None

@@ -3,7 +3,6 @@
 import itertools
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import shapely
@@ -12,6 +11,8 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Location
+from gleason_jax.common.remote.file import on_disk
 from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.slides.annotations import Region, is_from_review, read_regions
 from gleason_jax.slides.labels import Label, resolve_labels
@@ -31,7 +32,7 @@ _RADBOUD_STROMA = 1
 _STROMA_OF_TUMOR_UM = 48
 
 
-def map_annotations(path: Path, renamed: Mapping[str, str], slide: Slide, is_tissue: np.ndarray) -> np.ndarray:
+def map_annotations(path: Location, renamed: Mapping[str, str], slide: Slide, is_tissue: np.ndarray) -> np.ndarray:
     """Draws an annotation file's outlines as `Label` values `[rows × 8, columns × 8]`.
 
     Outlines that label nothing get a warning or a `UsageError`.
@@ -120,7 +121,7 @@ def _owners(regions: Sequence[Region], mpp: Mpp, grid: tuple[int, ...]) -> np.nd
 
 
 def map_mask(
-    path: Path,
+    path: Location,
     scheme: str | None,
     renamed: Mapping[str, str],
     slide: Slide,
@@ -153,7 +154,7 @@ def map_mask(
     return raster
 
 
-def _read_mask(path: Path, fractions: np.ndarray, slide: Slide, on_tile: Callable[[], None]) -> np.ndarray:
+def _read_mask(path: Location, fractions: np.ndarray, slide: Slide, on_tile: Callable[[], None]) -> np.ndarray:
     def pixels_in(size_px: tuple[int, int]) -> np.ndarray:
         width, height = slide.size_px
         if abs(size_px[0] * height / width - size_px[1]) > max(2, 0.01 * size_px[1]):
@@ -162,10 +163,10 @@ def _read_mask(path: Path, fractions: np.ndarray, slide: Slide, on_tile: Callabl
 
     try:
         if path.suffix.lower() == ".png":
-            with Image.open(path) as image:
+            with on_disk(path) as file, Image.open(file) as image:
                 x, y = pixels_in(image.size).T
                 return np.atleast_3d(np.asarray(image))[y, x, 0].astype(int)
-        with tifffile.TiffFile(path) as tiff:
+        with on_disk(path) as file, tifffile.TiffFile(file) as tiff:
             page = tiff.pages.first
             pixels = pixels_in((page.imagewidth, page.imagelength))
             values = np.zeros(len(pixels), int)

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import fingerprint
+from gleason_jax.common.locations import Location
 from gleason_jax.common.vocabulary import Context
 from gleason_jax.grading.fitting import FOLDS, MIN_SLIDES_A_GRADE, GradedCells
 from gleason_jax.grading.heatmap import Heatmap
@@ -57,7 +57,7 @@ class CalibrationSlides:
 
 
 def map_graded_slides(
-    model: Model, data: Sequence[Path], options: DataOptions, on_progress: OnProgress
+    model: Model, data: Sequence[Location], options: DataOptions, on_progress: OnProgress
 ) -> CalibrationSlides:
     """Runs the networks on the slides that tables list, once it is certain that there are enough."""
     slides = CalibrationSlides(model.settings.context)

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gleason_jax.common.files import write_json
+from gleason_jax.common.locations import Location
 from gleason_jax.common.vocabulary import CLASSES, GRADES
 from gleason_jax.grading.comparison import compare, tally
 from gleason_jax.grading.grade import grade_cells, grade_heatmap
@@ -63,7 +63,7 @@ def record_held_out_calls(
 
 
 def compare_trained(
-    model: Model, before: Model, data: Sequence[Path], workspace: Workspace, options: DataOptions = DataOptions()
+    model: Model, before: Model, data: Sequence[Location], workspace: Workspace, options: DataOptions = DataOptions()
 ) -> dict[str, Any]:
     """Scores the test split, or else what `record_held_out_calls` stored: slides if any has a grade, or else cells.
 

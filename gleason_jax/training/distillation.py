@@ -2,11 +2,11 @@
 
 import shutil
 from collections.abc import Sequence
-from pathlib import Path
 
 import jax
 import numpy as np
 
+from gleason_jax.common.locations import Location
 from gleason_jax.common.vocabulary import CLASSES
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model
@@ -34,7 +34,7 @@ _SAMPLE_CELLS_A_CLASS = 200
 
 
 def distill(
-    teacher: Model, data: Sequence[Path], workspace: Workspace, recipe: Recipe, options: DataOptions = DataOptions()
+    teacher: Model, data: Sequence[Location], workspace: Workspace, recipe: Recipe, options: DataOptions = DataOptions()
 ) -> Model | None:
     """Trains the recipe's architecture to give the teacher's probabilities. The slides need no labels.
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import compress
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,6 +12,7 @@ import numpy as np
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.installation import VERSION
+from gleason_jax.common.locations import Location
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.weights import Weights
@@ -41,12 +41,12 @@ PRETRAINING = "pretraining"
 
 
 def train(
-    data: Sequence[Path],
+    data: Sequence[Location],
     workspace: Workspace,
     recipe: Recipe | None = None,
     options: DataOptions = DataOptions(),
     *,
-    pretraining_data: Sequence[Path] = (),
+    pretraining_data: Sequence[Location] = (),
     start: Model | None = None,
     adjust: Callable[[Recipe], Recipe] = lambda recipe: recipe,
 ) -> Model | None:

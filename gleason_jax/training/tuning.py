@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import compress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from gleason_jax.common.errors import TrainingError
 from gleason_jax.common.extras import needing_extra
 from gleason_jax.common.files import write_json
+from gleason_jax.common.locations import Location
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
 from gleason_jax.training import checks
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 
 def tune(
-    data: Sequence[Path],
+    data: Sequence[Location],
     workspace: Workspace,
     recipe: Recipe,
     trials: int,

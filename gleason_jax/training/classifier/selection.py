@@ -4,7 +4,6 @@ import functools
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,6 +16,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from gleason_jax.common.errors import TrainingError, UsageError
 from gleason_jax.common.files import write_json
 from gleason_jax.common.installation import VERSION
+from gleason_jax.common.locations import Location
 from gleason_jax.grading.metrics import auc, bootstrap
 from gleason_jax.inference.folded_densenet import FoldedDenseNet
 from gleason_jax.models.classifier import Classifier, ClassifierSettings
@@ -41,7 +41,7 @@ _HELD_OUT_FOLDS, _SCORED_AT_ONCE = 5, 4
 
 
 def train_classifier(
-    data: Sequence[Path], workspace: Workspace, settings: Selection, options: DataOptions = DataOptions()
+    data: Sequence[Location], workspace: Workspace, settings: Selection, options: DataOptions = DataOptions()
 ) -> Classifier:
     """Reads the data, trains a patch classifier on it or resumes that, and saves it in the workspace's folder."""
     options = with_class_labels(options, settings.classes)

@@ -4,9 +4,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import Location
 from gleason_jax.tables import StatedGrade, name_key
 from gleason_jax.training.data.source import Source
 
@@ -15,7 +15,7 @@ CASE_GRADE = "case_grade"
 _TELLING_REPEATS = 5
 
 
-def with_case_grades(sources: Sequence[Source], table: Path) -> list[Source]:
+def with_case_grades(sources: Sequence[Source], table: Location) -> list[Source]:
     """Spreads a case's grade to all its slides. It is a slide's own too if it is benign, or the case's only slide."""
     settled = {}
     for slides in _by_case(sources):
@@ -27,7 +27,7 @@ def with_case_grades(sources: Sequence[Source], table: Path) -> list[Source]:
     return [settled.get(source.image, source) for source in sources]
 
 
-def with_repeated_grades_as_cases(sources: Sequence[Source], table: Path) -> list[Source]:
+def with_repeated_grades_as_cases(sources: Sequence[Source], table: Location) -> list[Source]:
     """Takes the grades for those of cases if no case's slides ever differ, as when a report's grade is filled down."""
     cases = _by_case(sources)
     repeats = sum(len(slides) - 1 for slides in cases if slides[0].grade_group)
@@ -54,7 +54,7 @@ def _by_case(sources: Sequence[Source]) -> list[list[Source]]:
     return list(cases.values())
 
 
-def _one_grade(slides: Sequence[Source], table: Path) -> StatedGrade | None:
+def _one_grade(slides: Sequence[Source], table: Location) -> StatedGrade | None:
     grades = {slide.case_grade for slide in slides if slide.case_grade}
     if not grades:
         return None

@@ -14,6 +14,8 @@ import numpy as np
 
 from gleason_jax.common.errors import SlideError
 from gleason_jax.common.files import fingerprint
+from gleason_jax.common.locations import Location
+from gleason_jax.common.remote.file import on_disk
 from gleason_jax.common.vocabulary import CELL_UM
 from gleason_jax.slides.annotations import Region
 from gleason_jax.slides.cells import read_cells
@@ -46,8 +48,8 @@ class Hashes(NamedTuple):
 def hash_files(source: Source, _on_tile: Callable[[], None]) -> Hashes:
     """The image's fingerprint, and hashes of its label files in full, since a small edit to those matters."""
 
-    def whole(path: Path) -> str:
-        with path.open("rb") as file:
+    def whole(path: Location) -> str:
+        with on_disk(path) as copy, copy.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
 
     return Hashes(

@@ -1,8 +1,9 @@
 """PANDA and SICAPv2 in the layouts that they are downloaded in."""
 
 from dataclasses import replace
-from pathlib import Path
 
+from gleason_jax.common.locations import Location
+from gleason_jax.slides.buckets import Exists
 from gleason_jax.slides.label_maps import MASK_SCHEMES
 from gleason_jax.tables import Row, parse_rows, read_table
 from gleason_jax.training.data.source import TRAIN, Source
@@ -12,11 +13,11 @@ from gleason_jax.training.data.source_tables import row_source
 _SICAP_MPP = 1.0
 
 
-def is_panda(folder: Path) -> bool:
-    return (folder / "train.csv").is_file() and (folder / "train_images").is_dir()
+def is_panda(folder: Location, exists: Exists) -> bool:
+    return exists(folder / "train.csv") and exists(folder / "train_images")
 
 
-def panda_sources(folder: Path) -> list[Source]:
+def panda_sources(folder: Location, exists: Exists) -> list[Source]:
     """Some slides have no mask. They keep their grade, for the second stage."""
 
     def source(row: Row) -> Source:
@@ -24,16 +25,16 @@ def panda_sources(folder: Path) -> list[Source]:
         site = row.choice("data_provider", {name: name for name in MASK_SCHEMES}, " or ".join(MASK_SCHEMES))
         mask = folder / "train_label_masks" / f"{name}_mask.tiff"
         found = row_source(row, folder / "train_images" / f"{name}.tiff")
-        return replace(found, mask=mask if mask.exists() else None, mask_scheme=site, site=site)
+        return replace(found, mask=mask if exists(mask) else None, mask_scheme=site, site=site)
 
     return parse_rows(read_table(folder / "train.csv", "image_id"), source)
 
 
-def is_sicap(folder: Path) -> bool:
-    return (folder / "wsi_labels.xlsx").is_file() and (folder / "partition").is_dir()
+def is_sicap(folder: Location, exists: Exists) -> bool:
+    return exists(folder / "wsi_labels.xlsx") and exists(folder / "partition")
 
 
-def sicap_sources(folder: Path) -> list[Source]:
+def sicap_sources(folder: Location) -> list[Source]:
     """Each patch with its label from the authors' train and test tables, and its patient as the case."""
     patients = {row["slide_id"]: row["patient_id"] for row in read_table(folder / "wsi_labels.xlsx", "slide_id")}
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from gleason_jax.common.locations import Location
 from gleason_jax.slides.label_maps import MASK_SCHEMES
+from gleason_jax.slides.links import told_apart
 from gleason_jax.slides.pixel_size import mpp_in
 from gleason_jax.tables import Row, StatedGrade, check_cases_filled, columns, parse_rows, read_table, stated_grade
 from gleason_jax.tables.values import SPLITS, keyword
@@ -26,7 +27,7 @@ def table_sources(table: Location) -> list[Source]:
     squares: dict[Location, list[tuple[float, float, float, str]]] = {}
 
     def enter(row: Row) -> None:
-        source = row_source(row, row.path(row.column(_FILE_COLUMNS)))
+        source = row_source(row, next(images))
         if any(row.optional(column) for column in ("x", "y", "size")):
             squares.setdefault(source.image, []).append(_square(row))
             source = replace(source, label=None)
@@ -34,7 +35,9 @@ def table_sources(table: Location) -> list[Source]:
             raise row.error(f"{source.image.name} is listed before, with other values.")
 
     check_cases_filled(rows := read_table(table, *columns.SLIDE))
-    parse_rows(_for_training(rows), enter)
+    fit = _for_training(rows)
+    images = iter(told_apart(parse_rows(fit, lambda row: row.path(row.column(_FILE_COLUMNS)))))
+    parse_rows(fit, enter)
     found = [replace(source, squares=tuple(squares.get(image, ()))) for image, source in sources.items()]
     if not any(row.has([CASE_GRADE]) for row in rows):
         found = with_repeated_grades_as_cases(found, table)
