@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gleason_jax.common.errors import SlideError
-from gleason_jax.common.locations import Location
+from gleason_jax.common.locations import Location, Url
 from gleason_jax.reports.tiles import TILE_PX, Step, TileGrid, cut_tile
 from gleason_jax.slides.changes import Stamp, unchanged
 from gleason_jax.slides.formats import SlideFile, open_file
@@ -67,10 +67,12 @@ def _is_near(pyramid: list[Level], step: float) -> bool:
 
 
 def _opened(location: Location, stamp: Stamp, on_tile: Callable[[], None]) -> SlideFile:
-    if not (kept := _open.pop((str(location), stamp), None)):
+    # A renewed link reads like the old one, with which the slide would stay unreadable.
+    key = location.address if isinstance(location, Url) else str(location), stamp
+    if not (kept := _open.pop(key, None)):
         stack = contextlib.ExitStack()
         kept = stack.enter_context(open_file(location, on_tile)), stack
-    _open[str(location), stamp] = kept
+    _open[key] = kept
     # A plain picture is one piece, which stays decoded.
     while len(_open) > _KEPT_OPEN or sum(math.prod(file.levels[0].tile_px) for file, _ in _open.values()) > MAX_TILE_PX:
         with contextlib.suppress(SlideError):

@@ -152,6 +152,9 @@ class RemoteFile(io.RawIOBase):
             spans[span] = None
         for span in spans:
             del self._expected[span]
+        # What was expected and never read must not pile up in a slide that stays open.
+        if sum(map(len, self._fetched.values())) > _FETCHED_TOGETHER:
+            self._fetched.clear()
         self._fetched |= zip(spans, self._fetch(list(spans)), strict=True)
 
     def _fetch(self, spans: list[Span]) -> list[bytes]:
