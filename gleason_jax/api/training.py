@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from gleason_jax.common.locations import Location
 from gleason_jax.api.arguments import AnyPath, AnyPaths, as_locations, as_names
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.extras import needing_extra
+from gleason_jax.common.locations import Location
 from gleason_jax.common.vocabulary import CLASSES
 from gleason_jax.evaluation.writing import write_figures
 from gleason_jax.models.folder import STARTER, load_model

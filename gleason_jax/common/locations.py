@@ -28,6 +28,7 @@ _URL_IN_TEXT = re.compile(
 )
 # Among the names of files and of a bucket's objects, a question mark alone starts no query.
 _QUERY_START = re.compile(r"\?(?=[\w.%\[\]-]+=)")
+_QUERY_IN_TEXT = re.compile(rf"{_QUERY_START.pattern}([^\s\"<>]*)")
 _ALIASES = {"gcs": "gs", "s3a": "s3"}
 
 
@@ -165,7 +166,9 @@ def without_secrets(text: str) -> str:
         is_open = isinstance(url, Path) or (not url.login and url.shown_query.lstrip("?") == url.query)
         return found[0] if is_open else str(url)
 
-    return _URL_IN_TEXT.sub(cleaned, text) if ":/" in text else text
+    text = _URL_IN_TEXT.sub(cleaned, text) if ":/" in text else text
+    # Of a link that has lost its scheme.
+    return _QUERY_IN_TEXT.sub(lambda found: "" if queries.has_signature(found[1]) else found[0], text)
 
 
 def name_without_secrets(name: str) -> str:

@@ -25,7 +25,7 @@ _MARK = re.compile(r"#[0-9a-f]{10}$")
 def shown(path: str, query: str, drops_signature: bool = True) -> str:
     """What follows `path` when the URL is written down."""
     parts = _parts(query)
-    is_signed = any(_SECRET.fullmatch(name) for name, _ in parts)
+    is_signed = has_signature(query)
     kept, signature, unknown = [], [], []
     for name, part in parts:
         value = part.partition("=")[2]
@@ -41,6 +41,10 @@ def shown(path: str, query: str, drops_signature: bool = True) -> str:
     hidden = unknown if is_named and drops_signature else unknown + signature
     mark = hashlib.sha256(ascii(sorted(hidden)).encode()).hexdigest()[:10]
     return f"?{'&'.join(kept)}" * bool(kept) + f"#{mark}" * bool(hidden)
+
+
+def has_signature(query: str) -> bool:
+    return any(_SECRET.fullmatch(name) for name, _ in _parts(query))
 
 
 def split_mark(text: str) -> tuple[str, str]:

@@ -9,6 +9,7 @@ import pytest
 import gleason_jax
 from benchmarks import servers
 from gleason_jax.common.remote import schemes, trying
+from gleason_jax.slides import readers
 from tests import drawing
 
 SECRET = "Pl4ntedS3cr3t"
@@ -22,14 +23,22 @@ def s3():
         yield server
 
 
+@pytest.fixture(scope="package", autouse=True)
+def only_loopback():
+    """No library may ask a cloud or a metadata service, in this process or in one that it starts."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+            patch.delenv(name)
+        for name, value in (servers.settings() | {"AWS_SECRET_ACCESS_KEY": SECRET}).items():
+            patch.setenv(name, value)
+        patch.setattr(fsspec.config, "conf", {"gs": {"token": "anon"}})
+        while readers._idle:
+            readers._idle.pop().process.kill()
+        yield
+
+
 @pytest.fixture(autouse=True)
-def only_loopback(monkeypatch, caplog):
-    """No library may ask a cloud or a metadata service. Pauses between tries are cut short."""
-    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
-        monkeypatch.delenv(name)
-    for name, value in (servers.settings() | {"AWS_SECRET_ACCESS_KEY": SECRET}).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setattr(fsspec.config, "conf", {"gs": {"token": "anon"}})
+def short_pauses_and_a_clean_log(monkeypatch, caplog):
     monkeypatch.setattr(trying, "FIRST_PAUSE_SECONDS", 1e-5)
     monkeypatch.setattr(trying, "_silent_since", {})
     schemes._gs.cache_clear()

@@ -100,7 +100,9 @@ def test_a_manifest_gives_the_whole_link_to_the_reader_alone(tmp_path):
 
 
 def test_a_reference_finds_a_url_by_any_of_its_names():
-    index = SlideIndex(["https://lab.example/in/b%20c.svs", "s3://x/in/d.svs", *(f"https://x/get?id={n}" for n in "12")])
+    index = SlideIndex(
+        ["https://lab.example/in/b%20c.svs", "s3://x/in/d.svs", *(f"https://x/get?id={n}" for n in "12")]
+    )
     for name in ("b c", "in/b c.svs", f"https://lab.example/in/b c.svs?{AWS}"):
         assert index.find(name) == 0
     assert [index.find(name) for name in ("d", "https://x/get?id=2&token=t")] == [1, 3]

@@ -17,7 +17,6 @@ from gleason_jax.common.threads import map_ahead
 _FETCHED_TOGETHER = 16 << 20
 # A TIFF's tags are read a few bytes at a time, and their values follow them.
 _PAGES_AHEAD = 8
-_MOST_BYTES_IN_MEMORY = 256_000_000
 _ASKED_AT_ONCE = 32
 
 
@@ -52,18 +51,13 @@ def forget(url: Url) -> None:
 
 
 def read_whole(url: Url) -> bytes:
-    """For a table. It never touches the disk, since it may hold signed links."""
-    from gleason_jax.common.remote import fetching
-
-    fetching.download(url, whole := io.BytesIO(), _MOST_BYTES_IN_MEMORY)
-    return whole.getvalue()
+    """For a table or outlines. It never touches the disk, since a table may hold signed links."""
+    return relay(service.read_whole, url)
 
 
 def files_below(folder: Url) -> list[str]:
     """The paths of all objects below a bucket's folder."""
-    from gleason_jax.common.remote import fetching
-
-    return fetching.list_files(folder)
+    return relay(service.files_below, folder)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ that is killed leaves no copy behind.
 """
 
 import functools
+import io
 import os
 import re
 import threading
@@ -23,6 +24,7 @@ from gleason_jax.common.remote.versions import ChangedError, RemoteError, Span, 
 # A version that the server has confirmed this lately is not asked for again.
 _FRESH_SECONDS = 5
 _KNOWN_FILES = 1024
+_MOST_BYTES_IN_MEMORY = 256_000_000
 _COPIED_AT_ONCE, _COPIED_A_REQUEST = 16, 4 << 20
 
 
@@ -49,6 +51,19 @@ def version(url: Url, anew: bool) -> Version:
 def read(url: Url, wanted: Version, size: int, spans: Sequence[Span]) -> list[bytes]:
     file = _as_wanted(url, wanted)
     return _pages.read(file, size, spans, functools.partial(_fetch, url, file))
+
+
+def read_whole(url: Url) -> bytes:
+    from gleason_jax.common.remote import fetching
+
+    fetching.download(url, whole := io.BytesIO(), _MOST_BYTES_IN_MEMORY)
+    return whole.getvalue()
+
+
+def files_below(folder: Url) -> list[str]:
+    from gleason_jax.common.remote import fetching
+
+    return fetching.list_files(folder)
 
 
 def hold_copy(url: Url, wanted: Version, holder: int) -> Path:
