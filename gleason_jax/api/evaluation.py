@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterable
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -10,6 +10,7 @@ from gleason_jax.api.arguments import AnyPath, AnyPaths, as_name, as_names, as_p
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.locations import local_path, locate
 from gleason_jax.evaluation import gleason
+from gleason_jax.evaluation.notices import model_notices
 from gleason_jax.evaluation.seen import SeenCheck
 from gleason_jax.evaluation.study import grades_table, load_study
 from gleason_jax.evaluation.two_runs import compare_runs
@@ -75,6 +76,9 @@ def evaluate(
         if development and development_reference:
             others = load_study(Path(development), Path(development_reference))
         result = gleason.evaluate(studies[0], groups, models[0], others)
+    at_hand = [result for table in given.values() if isinstance(table, Run) for result in table.listed]
+    notices = (model_notices(*judged, bool(named_models), at_hand) for judged in zip(studies, cycle(models)))
+    result["notices"] = list(dict.fromkeys(chain.from_iterable(notices)))
     write_results(result, "evaluation.html" if second is None else "two_runs.html", json_file, page)
     return result
 

@@ -1,6 +1,6 @@
 """`gleason-jax report`, `evaluate` and `reader-study`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -121,10 +121,12 @@ def _print_one_run(result: Mapping[str, Any]) -> None:
         say(f"{name.replace('_', ' ').capitalize()}: {format_interval(result[name])}")
     if apart := result.get("gg4_gg5_apart"):
         say(f"Quadratic kappa with GG4 and GG5 apart: {format_interval(apart['quadratic_kappa'], 4)}")
+    if missed := [one["slide"] for one in result["disagreements"] if one["missed_by"]]:
+        say(f"Missed cancers: {len(missed):,} ({_first_of(missed)})", "yellow")
 
 
 def _print_two_runs(result: Mapping[str, Any]) -> None:
-    from gleason_jax.evaluation.two_runs import RUNS
+    from gleason_jax.evaluation.disagreements import RUNS
 
     for run, path, models in zip(RUNS, result["runs"], result["models"], strict=True):
         say(f"{run} is {path}" + (f", graded by {', '.join(models)}." if models else "."))
@@ -144,13 +146,18 @@ def _print_two_runs(result: Mapping[str, Any]) -> None:
 
 def _print_caveats(result: Mapping[str, Any]) -> None:
     for reason, names in result["left_out"].items():
-        listed = ", ".join(names[:_NAMED]) + ", and more in --json" * (len(names) > _NAMED)
-        say(f"Left out, {reason}: {len(names)} ({listed})", "yellow")
+        say(f"Left out, {reason}: {len(names)} ({_first_of(names)})", "yellow")
     if result["includes_seen"] and (seen := result["seen_in_training"]):
         say(f"Optimistic: the model was trained or calibrated on {len(seen)} slides.", "yellow")
     if unchecked := result["unchecked"]:
         remark = "That takes its --model, and the slides' files."
         say(f"{len(unchecked):,} slides could not be checked against the model's training data. {remark}", "yellow")
+    for notice in result["notices"]:
+        say(notice, "yellow")
+
+
+def _first_of(names: Sequence[str]) -> str:
+    return ", ".join(names[:_NAMED]) + ", and more in --json" * (len(names) > _NAMED)
 
 
 def reader_study(

@@ -10,7 +10,7 @@ from gleason_jax.grading.metrics import auc, bootstrap, confusion, estimate, kap
 
 GROUPS = (*GRADES[:-1], "GG4", "GG5")
 # Each curve's name, the lowest reference grade that it takes in, and the lowest that counts as positive.
-_CURVES = {"tumor vs non-tumor": (0, 1), "GG2-5 vs GG1": (1, 2), "GG3-5 vs GG1-2": (1, 3)}
+CURVES = {"tumor vs non-tumor": (0, 1), "GG2-5 vs GG1": (1, 2), "GG3-5 vs GG1-2": (1, 3)}
 _CURVE_POINTS = 200
 
 # A reference's class, the class compared with it, and their case.
@@ -42,7 +42,7 @@ def agreement(pairs: Sequence[Pair], classes: Sequence[str] = GRADES) -> dict[st
 def roc_curves(reference: np.ndarray, probabilities: np.ndarray, cases: np.ndarray) -> dict[str, Any]:
     """A slide's score is the sum of its probabilities for the positive grades. A curve needs both classes."""
     curves = {}
-    for name, (lowest, positive) in _CURVES.items():
+    for name, (lowest, positive) in CURVES.items():
         kept = reference >= lowest
         is_positive, score = reference[kept] >= positive, probabilities[kept, positive:].sum(1)
         if is_positive.any() and not is_positive.all():
@@ -60,6 +60,9 @@ def _curve(is_positive: np.ndarray, score: np.ndarray, cases: np.ndarray) -> dic
     shown = np.unique(np.linspace(0, len(false_rates) - 1, _CURVE_POINTS).round().astype(int))
     return {
         "count": len(score),
+        "positives": int(is_positive.sum()),
+        "negatives": int((~is_positive).sum()),
+        "cases": len(np.unique(cases)),
         "auc": bootstrap(lambda rows: auc(is_positive[rows], score[rows]), cases[order]),
         "false_positive_rate": false_rates[shown].tolist(),
         "true_positive_rate": true_rates[shown].tolist(),

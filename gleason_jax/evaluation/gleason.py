@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gleason_jax.common.errors import UsageError
-from gleason_jax.evaluation.agreement import GROUPS, agreement, roc_curves
+from gleason_jax.evaluation.agreement import CURVES, GROUPS, agreement, roc_curves
+from gleason_jax.evaluation.disagreements import disagreements
 from gleason_jax.evaluation.readers import compare_readers
 from gleason_jax.evaluation.study import Study, StudySlide
 from gleason_jax.models.model import Model
@@ -24,6 +25,8 @@ def evaluate(study: Study, by: Sequence[str], model: Model, development: Study |
     result |= {"seen_in_training": study.seen, "includes_seen": study.includes_seen, "unchecked": study.unchecked}
     result["cases"] = len({slide.case for slide in slides})
     result["models"] = sorted({slide.row["model"] for slide in slides} - {""})
+    ungraded = [slide for slide in study.listed if slide.reference and not slide.called]
+    result["disagreements"] = disagreements([slide] for slide in (*slides, *ungraded))
     result["subgroups"] = {
         column: {name: _agreement(some) for name, some in groups.items()}
         for column, groups in subgroups(slides, by).items()
@@ -42,6 +45,8 @@ def evaluate(study: Study, by: Sequence[str], model: Model, development: Study |
     if all(probabilities := [slide.probabilities for slide in slides]):
         reference = np.array([slide.reference.grade for slide in slides if slide.reference])
         result["roc"] = roc_curves(reference, np.array(probabilities), np.array([slide.case for slide in slides]))
+        if lacking := [name for name in CURVES if name not in result["roc"]]:
+            missing["roc"] = f"The reference has slides on only one side, or neither, of: {'; '.join(lacking)}."
     else:
         missing["roc"] = "Not every slide has a probability for each grade."
     if any(len(slide.panel) > 1 for slide in slides):

@@ -2,11 +2,15 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+
+from gleason_jax.reports.html import format_interval
 
 _BLUE, _ORANGE = "#0072b2", "#d55e00"
 
@@ -17,7 +21,8 @@ def plot_roc(curves: Mapping[str, Any]) -> str:
         axes.plot([0, 1], [0, 1], color="0.8", linewidth=1)
         axes.plot(curve["false_positive_rate"], curve["true_positive_rate"], color=_BLUE)
         axes.set(title=name, xlabel="1 - specificity", ylabel="sensitivity", aspect="equal")
-        axes.text(0.97, 0.05, "AUC {value:.3f} ({low:.3f} to {high:.3f})".format(**curve["auc"]), ha="right")
+        counts = "{positives:,} against {negatives:,} slides".format(**curve)
+        axes.text(0.97, 0.05, f"{counts}\nAUC {format_interval(curve['auc'])}", ha="right")
     return _data_url(figure)
 
 
@@ -51,14 +56,16 @@ def plot_readers(readers: Mapping[str, Any]) -> str:
             axes.hlines(places + shift, low, high, color)
             axes.plot(value, places + shift, "o", color=color, label=label)
         axes.set(xlabel=f"agreement with the reference, {title}")
-    panels[0].set_yticks(
-        places, [ascii(name)[1:-1][:30] if not name.isprintable() else name[:30] for name in readers], parse_math=False
-    )
+    names = ["".join(sign if sign.isprintable() else " " for sign in name[:30]) for name in readers]
+    panels[0].set_yticks(places, names, parse_math=False)
     panels[0].invert_yaxis()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=2, frameon=False)
     return _data_url(figure)
 
 
 def _data_url(figure: Figure) -> str:
-    figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
+    # Text stays text, since a browser has fonts for every script and matplotlib has not.
+    with matplotlib.rc_context({"svg.fonttype": "none"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
+        figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
     return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"

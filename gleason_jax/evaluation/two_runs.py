@@ -8,11 +8,10 @@ import numpy as np
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import GRADES
+from gleason_jax.evaluation.disagreements import RUNS, disagreements
 from gleason_jax.evaluation.gleason import FORMAT_VERSION, subgroups
 from gleason_jax.evaluation.study import SEEN, Study, StudySlide, describe_left_out
 from gleason_jax.grading.comparison import compare, tally
-
-RUNS = ("A", "B")
 
 # One slide as each run lists it.
 _Pair = tuple[StudySlide, StudySlide]
@@ -45,7 +44,7 @@ def compare_runs(studies: Sequence[Study], by: Sequence[str], include_seen: bool
             column: {name: _compare([pair_of[slide.name] for slide in some]) for name, some in groups.items()}
             for column, groups in subgroups([a for a, _ in scored], by).items()
         },
-        "disagreements": _disagreements(kept),
+        "disagreements": disagreements(kept),
         "left_out": dict(left_out),
         "seen_in_training": list(dict.fromkeys(slide.name for slide in seen)),
         "includes_seen": include_seen,
@@ -81,19 +80,3 @@ def _compare(pairs: Sequence[_Pair]) -> dict[str, Any]:
         for pair in pairs
     ]
     return compare(np.array(tallies), [(a if a.case_name else b).case for a, b in pairs])
-
-
-def _disagreements(pairs: Sequence[_Pair]) -> list[dict[str, Any]]:
-    """The slides that either run graded wrongly or not at all: missed cancers first, then the largest errors."""
-    found = []
-    for a, b in pairs:
-        assert a.reference
-        reference, calls = a.reference.grade, [slide.called.grade if slide.called else None for slide in (a, b)]
-        if calls == [reference] * 2:
-            continue
-        missed_by = [run for run, call in zip(RUNS, calls, strict=True) if reference and call == 0]
-        error = max((abs(call - reference) for call in calls if call is not None), default=0)
-        entry = {"slide": a.name, "case": a.case_name or b.case_name, "reference": GRADES[reference]}
-        grades = [None if call is None else GRADES[call] for call in calls]
-        found.append(((not missed_by, -error), {**entry, "grades": grades, "missed_by": missed_by}))
-    return [entry for _, entry in sorted(found, key=lambda item: item[0])]

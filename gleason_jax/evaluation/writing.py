@@ -8,6 +8,7 @@ from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import write_json
 from gleason_jax.reports import comparison
 from gleason_jax.reports.html import write_page
+from gleason_jax.results.report_pages import is_report_entry
 
 
 def check_outputs(json_file: Path | None, page: Path | None) -> None:
@@ -15,6 +16,8 @@ def check_outputs(json_file: Path | None, page: Path | None) -> None:
     for path, endings in ((json_file, (".json",)), (page, (".html", ".htm"))):
         if path and path.exists() and path.suffix.lower() not in endings:
             raise UsageError(f"{path} exists and would be lost. Choose a name that ends in {endings[0]}.")
+        if path and is_report_entry(path):
+            raise UsageError(f"gleason-jax report writes {path}, so one would undo the other. Choose another name.")
 
 
 def write_results(result: dict[str, Any], template: str, json_file: Path | None, page: Path | None) -> None:

@@ -33,4 +33,5 @@ def stored(folder, slides):
         store.add(
             planned, planned.sources[0], FinishedSlide(replace(result, content=file_content(request.path)), contents)
         )
+    store.write_tables()
     return folder

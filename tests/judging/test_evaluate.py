@@ -1,5 +1,7 @@
+import base64
 import json
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -9,12 +11,17 @@ from sklearn.metrics import cohen_kappa_score, roc_auc_score
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import GRADES
+from gleason_jax.evaluation.agreement import agreement
 from gleason_jax.evaluation.names import SlideIndex
+from gleason_jax.evaluation.plots import plot_readers
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.metrics import confusion, kappa
 from gleason_jax.grading.thresholds import Thresholds
 from gleason_jax.models.folder import load_model, save_model
+from gleason_jax.slides.requests import SlideRequest
 from tests.command import run
+from tests.heatmaps import core, heatmap_of
+from tests.judging.drawn import BY_RULE, stored
 
 # eTables 2B and 5 of Nagpal et al. 2020 as counts, with the reference in rows.
 ALL_SITES = [[233, 7, 3, 11, 0], [20, 197, 28, 2, 0], [0, 35, 76, 11, 0], [2, 2, 18, 45, 3], [0, 0, 1, 19, 39]]
@@ -101,6 +108,43 @@ def test_roc_curves_sum_the_probabilities(evaluate):
         roc_auc_score(true[true >= low] >= cut, p[true >= low, cut:].sum(1)) for low, cut in ((0, 1), (1, 2), (1, 3))
     ]
     assert [curve["auc"]["value"] for curve in curves.values()] == pytest.approx(expected)
+    counts = [(sum(true >= cut), sum((low <= true) & (true < cut))) for low, cut in ((0, 1), (1, 2), (1, 3))]
+    assert [(curve["positives"], curve["negatives"]) for curve in curves.values()] == counts
+
+
+def test_the_page_has_the_notice_the_curves_counts_and_the_slides_that_disagree(evaluate, tmp_path, page):
+    starter, header = load_model(), "slide,grade,model," + ",".join(f"p_{grade}" for grade in GRADES)
+    calls = {"right": (1, 1), "over": (2, 1), "missed": (0, 1), "far": (4, 0), "benign": (0, 0)}
+    grades = [
+        f"{name},{call},{starter.label},{','.join(map(str, np.eye(5)[call]))}" for name, (call, _) in calls.items()
+    ]
+    reference = ["slide,grade", *(f"{name},{true}" for name, (_, true) in calls.items()), "failed,3"]
+    evaluate([header, *grades, "failed,,,,,,,"], reference, "--report", tmp_path / "e.html")
+    page.goto((tmp_path / "e.html").as_uri())
+    assert page.locator(".notice").first.inner_text() == starter.settings.notice != ""
+    assert [row.split() for row in page.locator("#disagreements tr").all_inner_texts()[1:]] == [
+        ["missed", "GG1", "non-tumor", "cancer", "missed"],
+        ["far", "non-tumor", "GG4-5"],
+        ["over", "GG1", "GG2"],
+        ["failed", "GG3", "not", "graded"],
+    ]
+    assert page.locator("#roc td").all_inner_texts()[:4] == ["tumor vs non-tumor", "3", "2", "5"]
+    assert "only one side, or neither, of: GG2-5 vs GG1; GG3-5" in page.inner_text("body")
+
+
+def test_a_notice_is_that_of_the_model_that_gave_the_grades(evaluate, tmp_path, monkeypatch):
+    assert evaluate(["slide,grade", "a,1"], ["slide,grade", "a,1"])["notices"] == []
+    monkeypatch.setitem(vars(BY_RULE), "second_stage", replace(BY_RULE.second_stage, notice="Only for mice."))
+    out = stored(tmp_path / "out", [(SlideRequest(tmp_path / "a.svs"), heatmap_of(core()))])
+    assert "Only for mice." in run("evaluate", out, "--reference", tmp_path / "reference.csv").output
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plot_keeps_names_of_any_script_as_text():
+    same = agreement([(1, 1, "a"), (1, 2, "b")])
+    own = {"reader_vs_reference": same, "model_vs_reference": same}
+    drawn = base64.b64decode(plot_readers({"王\u3000芳": own, "डॉ <a>\x01": own}).partition(",")[2])
+    assert {"王 芳", "डॉ <a> "} <= set(ElementTree.fromstring(drawn).itertext())
 
 
 def test_every_slide_that_is_left_out_is_named(evaluate):

@@ -336,10 +336,10 @@ function firstView(slide, stage) {
   return withinSlide(slide, stage.with({ mpp: slide.mpp ?? [1, 1] }).showing(homeOf(slide) ?? [0, 0, 1, 1], FIT_MARGIN_PX));
 }
 
-/** From half the whole slide's size, to where the finest pixels are doubled. */
+/** From half the whole slide's size, to where the finest pixels are doubled or a µm takes two of the screen's. */
 function scaleRange(slide, camera) {
   const finestUm = slide.tiles ? slide.tiles.steps[0][0] * camera.mpp[0] : Infinity;
-  const closest = Math.max(2 / finestUm, 1);
+  const closest = Math.max(2 / finestUm, 2);
   return [Math.min(camera.showing(extentOf(slide)).scale / 2, closest), closest];
 }
 
