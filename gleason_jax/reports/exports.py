@@ -1,5 +1,6 @@
 """A heatmap in the forms that QuPath and other viewers open."""
 
+import base64
 import io
 import json
 from dataclasses import dataclass
@@ -27,8 +28,8 @@ class Export:
     content: bytes
 
     @property
-    def path(self) -> str:
-        return f"qupath/{self.name}"
+    def data_url(self) -> str:
+        return f"data:application/octet-stream;base64,{base64.b64encode(self.content).decode()}"
 
 
 def class_regions(mask: np.ndarray, classes: np.ndarray) -> Regions:
@@ -55,8 +56,8 @@ def write_exports(folder: Path, result: SlideResult, heatmap: Heatmap, regions: 
         Export("Heatmap as OME-TIFF", f"{stem}.ome.tif", as_ome_tiff(heatmap)),
     ]
     for export in exports:
-        if not (folder / export.path).exists():
-            with replacing(folder / export.path) as scratch:
+        if not (path := folder / "qupath" / export.name).exists():
+            with replacing(path) as scratch:
                 scratch.write_bytes(export.content)
     return exports
 

@@ -10,6 +10,7 @@ from gleason_jax.common.figures import format_area, format_length, format_percen
 from gleason_jax.common.files import replacing
 from gleason_jax.common.installation import VERSION
 from gleason_jax.common.vocabulary import CELL_UM, NOT_A_DEVICE
+from gleason_jax.reports.flag_places import split_at_places
 from gleason_jax.reports.shared_script import CSS_COLORS
 from gleason_jax.web.styles import STYLE_SHEET
 
@@ -45,6 +46,7 @@ _environment.filters |= {
     "css_text": css_text,
     "percent": format_percent,
     "probability": format_probability,
+    "split_at_places": split_at_places,
     "area": format_area,
     "millimeters": lambda mm: f"{format_length(mm)} mm",
 }

@@ -1,6 +1,5 @@
 """One slide's page and exports."""
 
-import base64
 from dataclasses import dataclass, replace
 
 import shapely
@@ -12,6 +11,7 @@ from gleason_jax.grading.result import SlideResult
 from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.reports.close_ups import CLOSE_UP_UM, CloseUp, plan_close_ups
 from gleason_jax.reports.exports import Regions, class_regions, merged_cells, write_exports
+from gleason_jax.reports.flag_places import with_flagged_cells
 from gleason_jax.reports.html import write_page
 from gleason_jax.reports.slide_pixels import SlidePixels, pixels_stem
 from gleason_jax.reports.tile_folders import Coverage
@@ -73,7 +73,7 @@ class SlideReporter:
             close_ups = plan_close_ups(heatmap, result.thresholds, self.close_ups, pixels_stem(row))
             drawing = _slide_map(result, heatmap, regions) if result.case else None
             if self.detail_um:
-                tiles = pixels.tiles(Coverage(heatmap.mask, heatmap.pitch_px, self.detail_um))
+                tiles = pixels.tiles(Coverage(with_flagged_cells(result, heatmap), heatmap.pitch_px, self.detail_um))
         tiles_problem, pictured = pixels.problem, pixels.close_ups(close_ups)
         result = replace(result, flags=pixels.flags | result.flags)
         slide = viewer_data(result, heatmap)
@@ -95,7 +95,6 @@ class SlideReporter:
             pictured=pictured,
             no_close_ups=pixels.problem if len(pictured) < len(close_ups) else "",
             exports=exports,
-            downloads={export.name: base64.b64encode(export.content).decode() for export in exports},
         )
         return ShownSlide(result, page, "", drawing, pixels.tiles_folder, pixels.problem)
 

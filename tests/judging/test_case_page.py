@@ -60,6 +60,9 @@ def test_a_non_tumor_case_shows_no_score_and_points_to_its_suspicious_cells(repo
     page.keyboard.press("t")
     assert page.inner_text(".pointed") == "Suspicious region 1 of 1. Cells: 1 GP4."
     assert page.evaluate("[30.5, 31.5].map(x => viewer.cellAt(256 * x, 640).isSuspicious)") == [True, False]
+    page.click("#flags button:text('x 7808, y 640')")
+    x, y, width, height = page.evaluate("viewer.view")
+    assert (x + width / 2, y + height / 2) == pytest.approx((7808, 640)) and height < 7 * 256
 
 
 def test_a_case_with_a_failed_slide_has_no_grade(report, page):

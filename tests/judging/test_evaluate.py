@@ -134,7 +134,7 @@ def test_the_page_has_the_notice_the_curves_counts_and_the_slides_that_disagree(
 
 def test_a_notice_is_that_of_the_model_that_gave_the_grades(evaluate, tmp_path, monkeypatch):
     assert evaluate(["slide,grade", "a,1"], ["slide,grade", "a,1"])["notices"] == []
-    monkeypatch.setitem(vars(BY_RULE), "second_stage", replace(BY_RULE.second_stage, notice="Only for mice."))
+    monkeypatch.setattr("tests.judging.drawn.BY_RULE", BY_RULE.with_settings(notice="Only for mice."))
     out = stored(tmp_path / "out", [(SlideRequest(tmp_path / "a.svs"), heatmap_of(core()))])
     assert "Only for mice." in run("evaluate", out, "--reference", tmp_path / "reference.csv").output
 

@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from gleason_jax.common.figures import format_area, format_percent, format_probability
+from gleason_jax.grading.flags import obscured_flags
 from gleason_jax.grading.thresholds import Thresholds, cell_classes
 from gleason_jax.reports.cell_reasons import likeliest_classes, reason_for
 from gleason_jax.reports.close_ups import choose_cells
+from gleason_jax.reports.flag_places import with_flagged_cells
 from gleason_jax.reports.html import render
 from gleason_jax.reports.listing import listed_slide
 from gleason_jax.reports.tiles import TileGrid, cut_tile
@@ -45,7 +47,7 @@ def graded(folder, mpp=(1.0, 1.0), **options):
 def page_of(out):
     (path,) = out.glob("report/slides/*.html")
     text = path.read_text()
-    return text, json.loads(re.search(r'type="application/json">(.*?)</script>', text)[1])["slide"]
+    return text, json.loads(re.search(r'type="application/json">(.*?)</script>', text)[1])
 
 
 def tile(out, name):
@@ -61,6 +63,12 @@ def test_tiles_show_the_tissue_in_its_place_at_2_um_and_leave_out_the_glass(tmp_
     for name, shrunk, left in (("0-2-0", 2, 128), ("1-1-0", 4, 64), ("2-0-0", 8, 288)):
         expected = np.asarray(Image.fromarray(PIXELS[128:512, 2304:2944]).reduce(shrunk))
         assert np.abs(tile(out, name)[128 // shrunk :, left:][: 384 // shrunk, : 640 // shrunk] - expected).mean() < 5
+
+
+def test_tiles_also_show_a_place_where_ink_may_hide_tissue():
+    heatmap = heatmap_of(CLASSES)
+    result = replace(slide(heatmap), flags=obscured_flags(np.array([(4, 2)]), (0.5, 0.5)))
+    assert np.argwhere(with_flagged_cells(result, heatmap) != heatmap.mask).tolist() == [[4, 2]]
 
 
 def test_a_served_tile_of_level_0_has_the_slides_own_pixels(tmp_path):

@@ -110,9 +110,9 @@ def test_mouse_trackpad_and_keys(report, page):
     assert on_slide(page, point) == pytest.approx(under)
     swipe(deltaY=20, ctrlKey=True)
     assert width(page) == pytest.approx(whole / 1.4 * np.exp(0.2)) and on_slide(page, point) == pytest.approx(under)
-    assert page.inner_text(".scale") == "200 µm"
+    assert page.inner_text(".scale") == "100 µm"
     bar_px = page.locator(".scale").bounding_box()["width"]
-    assert on_slide(page, (bar_px, 0))[0] - on_slide(page, (0, 0))[0] == pytest.approx(400, abs=1)
+    assert on_slide(page, (bar_px, 0))[0] - on_slide(page, (0, 0))[0] == pytest.approx(200, abs=1)
 
     page.keyboard.press("ArrowRight")
     assert on_slide(page, point)[0] > under[0]

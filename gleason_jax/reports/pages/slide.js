@@ -1,5 +1,5 @@
 "use strict";
-const { slide, downloads } = JSON.parse(document.getElementById("data").textContent);
+const slide = JSON.parse(document.getElementById("data").textContent);
 const viewer = new SlideViewer(document.getElementById("viewer"));
 
 if (slide.tiles) {
@@ -25,10 +25,4 @@ for (const button of document.querySelectorAll("button[data-box]")) {
     document.getElementById("viewer").scrollIntoView({ block: "nearest" });
     viewer.show(JSON.parse(button.dataset.box));
   };
-}
-
-// A browser will not download from the disk: it opens the file instead. So the page holds a copy.
-for (const link of document.querySelectorAll("a[download]")) {
-  const bytes = Uint8Array.from(atob(downloads[link.download]), (character) => character.charCodeAt(0));
-  link.href = URL.createObjectURL(new Blob([bytes], { type: "application/octet-stream" }));
 }

@@ -1,7 +1,7 @@
 // A decoded tile takes 1 MB. More are kept only if the view itself needs more.
 const KEPT_PICTURES = 192;
-// A browser opens no more connections than this, and the order of the rest is better decided late.
-const LOADS_AT_ONCE = 6;
+// A browser opens six connections to a server, and the page needs one for all else.
+const LOADS_AT_ONCE = 5;
 // A level serves until one of its pixels covers this many of the screen's.
 const SHARP_ENOUGH = 1.25;
 
