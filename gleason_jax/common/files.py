@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from gleason_jax.common.locations import Location
 from gleason_jax.common.remote.file import RemoteFile
 
 SAMPLE_BYTES = 1 << 16
+_SAMPLES = 16
 
 
 def digest(*facts: object) -> str:
@@ -19,7 +21,7 @@ def digest(*facts: object) -> str:
     return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
 
 
-def fingerprint(path: Location, samples: int = 16) -> str:
+def fingerprint(path: Location, samples: int = _SAMPLES) -> str:
     """A hash of a file's size and of samples spread over it: the same for a renamed copy, and quick for a slide."""
     with path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
@@ -31,6 +33,18 @@ def fingerprint(path: Location, samples: int = 16) -> str:
             file.seek(offset)
             found.update(file.read(SAMPLE_BYTES))
     return found.hexdigest()[:16]
+
+
+def checksum_and_fingerprint(path: Path) -> tuple[int, str]:
+    """A CRC of every byte, and the `fingerprint`, from one reading. A sixteenth of the file is in memory at a time."""
+    with path.open("rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        checksum, sampled, end = 0, hashlib.sha256(str(size).encode()), b""
+        while block := file.read(max(size // _SAMPLES, SAMPLE_BYTES)):
+            checksum, end = zlib.crc32(block, checksum), (end + block[-SAMPLE_BYTES:])[-SAMPLE_BYTES:]
+            sampled.update(block[:SAMPLE_BYTES])
+    sampled.update(end)
+    return checksum, sampled.hexdigest()[:16]
 
 
 @contextmanager

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.cluster import hierarchy
 from scipy.spatial import KDTree
 
-from gleason_jax.grading.grade import Grading, grade_cells
+from gleason_jax.grading.grade import Grading, grade_classes
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.pieces import Piece, piece_cells
 from gleason_jax.grading.strands import CELLS_A_MM, Strand, difference, find_joins, join_pieces
 from gleason_jax.grading.svm import Svm
-from gleason_jax.grading.thresholds import Thresholds, cell_classes
+from gleason_jax.grading.thresholds import Thresholds
 
 # A strand is a section if it is this long, or half as long as the slide's longest. Shorter ones are crumbs.
 _SHORTEST_SECTION = 3 * CELLS_A_MM
@@ -48,11 +48,16 @@ class Core:
 
 
 def grade_cores(
-    heatmap: Heatmap, pieces: Sequence[Piece], thresholds: Thresholds, svm: Svm | None, stated: int | None = None
+    heatmap: Heatmap,
+    classes: np.ndarray,
+    pieces: Sequence[Piece],
+    thresholds: Thresholds,
+    svm: Svm | None,
+    stated: int | None = None,
 ) -> tuple[Core, ...]:
     """Every one of the heatmap's `pieces` is in one core. There are `stated` cores, if there is tissue for so many."""
     positions, probabilities, groups = heatmap.cell_positions, heatmap.cell_probabilities, piece_cells(heatmap)
-    shares, classes = heatmap.cell_tissue_shares.astype(float), cell_classes(probabilities, thresholds)
+    shares = heatmap.cell_tissue_shares.astype(float)
     strands = [
         Strand((number,), piece.length_mm * CELLS_A_MM, positions[own], shares[own], classes[own])
         for number, (piece, own) in enumerate(zip(pieces, groups, strict=True))
@@ -61,7 +66,8 @@ def grade_cores(
     for sections in _arrange(strands, stated):
         first, *others = numbers = list(itertools.chain(*sections))
         own = np.sort(np.concatenate([groups[number] for number in numbers]))
-        grading = grade_cells(probabilities[own], thresholds, svm, positions[own]) if others else pieces[first].grading
+        cells = probabilities[own], classes[own], positions[own]
+        grading = grade_classes(*cells, thresholds, svm) if others else pieces[first].grading
         tumor_mm, length_mm, tissue_mm2 = max(_sizes([pieces[number] for number in section]) for section in sections)
         numbered = tuple(tuple(number + 1 for number in section) for section in sections)
         cores.append(Core(numbered, tissue_mm2, length_mm, tumor_mm, grading))

@@ -67,13 +67,16 @@ def grade_heatmap(heatmap: Heatmap, thresholds: Thresholds, svm: Svm | None) -> 
 def grade_cells(
     probabilities: np.ndarray, thresholds: Thresholds, svm: Svm | None, positions: np.ndarray | None = None
 ) -> Grading:
-    """Grades any set of cells: `[n, 4]` probabilities at `[n, 2]` rows and columns, or else in one row.
-
-    A pattern that does not count is taken for the next lower one that does.
-    """
+    """Grades any set of cells: `[n, 4]` probabilities at `[n, 2]` rows and columns, or else in one row."""
     if positions is None:
         positions = np.argwhere(np.ones((1, len(probabilities))))
-    classes = cell_classes(probabilities, thresholds)
+    return grade_classes(probabilities, cell_classes(probabilities, thresholds), positions, thresholds, svm)
+
+
+def grade_classes(
+    probabilities: np.ndarray, classes: np.ndarray, positions: np.ndarray, thresholds: Thresholds, svm: Svm | None
+) -> Grading:
+    """Grades cells with their `cell_classes`. A pattern that does not count is taken for the next lower that does."""
     evidence = weigh_evidence(probabilities, classes, positions, svm)
     decided, by_rule = (_counted(np.minimum(classes, highest)) for highest in (evidence.decided, evidence.possible))
     grading = replace(decided, rule_grade=by_rule.grade, rule_score=by_rule.gleason_score)

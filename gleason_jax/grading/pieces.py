@@ -8,10 +8,10 @@ from scipy.sparse.csgraph import dijkstra
 
 from gleason_jax.common.vocabulary import CELL_MM2, CELL_UM, NON_TUMOR
 from gleason_jax.grading.evidence import touching_groups
-from gleason_jax.grading.grade import Grading, grade_cells
+from gleason_jax.grading.grade import Grading, grade_classes
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.svm import Svm
-from gleason_jax.grading.thresholds import Thresholds, cell_classes
+from gleason_jax.grading.thresholds import Thresholds
 
 # A path along a grid zigzags, so its length is summed over chords of this many cells.
 _CHORD_CELLS = 8
@@ -28,11 +28,11 @@ class Piece:
     grading: Grading
 
 
-def grade_pieces(heatmap: Heatmap, thresholds: Thresholds, svm: Svm | None) -> tuple[Piece, ...]:
+def grade_pieces(heatmap: Heatmap, classes: np.ndarray, thresholds: Thresholds, svm: Svm | None) -> tuple[Piece, ...]:
     """From the top of the slide down. Cells that touch, at a corner too, are one piece."""
     cells, probabilities, groups = heatmap.cell_positions, heatmap.cell_probabilities, piece_cells(heatmap)
     distances, previous = _distances_from_ends(cells, heatmap.mask.shape, groups)
-    is_tumor, shares = cell_classes(probabilities, thresholds) != NON_TUMOR, heatmap.cell_tissue_shares
+    is_tumor, shares = classes != NON_TUMOR, heatmap.cell_tissue_shares
     pieces = []
     for group in groups:
         path = [group[distances[group].argmax()]]
@@ -41,7 +41,7 @@ def grade_pieces(heatmap: Heatmap, thresholds: Thresholds, svm: Svm | None) -> t
         chords = np.diff(cells[[*path[::_CHORD_CELLS], path[-1]]], axis=0)
         length_mm = float(np.hypot(*chords.T).sum() + 1) * CELL_UM / 1000
         steps = distances[group].astype(int)
-        grading = grade_cells(probabilities[group], thresholds, svm, cells[group])
+        grading = grade_classes(probabilities[group], classes[group], cells[group], thresholds, svm)
         tumor_steps = len(np.unique(steps[is_tumor[group]])) if grading.is_tumor else 0
         corner, size = cells[group].min(0)[::-1], np.ptp(cells[group], axis=0)[::-1] + 1
         box = np.round([*(corner * heatmap.pitch_px + heatmap.origin_px), *(size * heatmap.pitch_px)]).astype(int)

@@ -13,15 +13,15 @@ from gleason_jax.models.model import Model
 from gleason_jax.results.overlay import draw_overlay
 from gleason_jax.results.slide_files import FinishedSlide
 from gleason_jax.slides.changes import unchanged
-from gleason_jax.slides.identity import file_content
+from gleason_jax.slides.identity import file_content, identify
 
 
 def with_overlay(stage: SecondStage, result: SlideResult, heatmap: Heatmap, picture: bytes | None) -> FinishedSlide:
     """Grades the heatmap, and draws it over the slide's tissue `picture`."""
-    result = stage.graded(result, heatmap)
+    classes = cell_classes(heatmap.cell_probabilities, stage.thresholds)
+    result = stage.graded(result, heatmap, classes)
     assert result.grading
     caption = f"{ascii(locate(result.slide).name)[1:-1][-50:]}, model {stage.label}"
-    classes = cell_classes(heatmap.cell_probabilities, stage.thresholds)
     return FinishedSlide(result, {"overlay": draw_overlay(picture, heatmap.mask, classes, result.grading, caption)})
 
 
@@ -54,8 +54,5 @@ def _with_hashes(result: SlideResult, path: Location) -> SlideResult:
         # A server fails more readily than a disk, and a grade without them could not be told from a training slide's.
         with unchanged(path):
             return replace(result, fingerprint=fingerprint(path), content=file_content(path))
-    try:
-        content = file_content(path)
-        return replace(result, fingerprint=fingerprint(path), content=content) if content else result
-    except OSError:
-        return result
+    content, found = ("", "") if isinstance(path, Url) else identify(path)
+    return replace(result, fingerprint=found, content=content)

@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import os
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
-from gleason_jax.common.files import digest, fingerprint
+from gleason_jax.common.files import checksum_and_fingerprint, digest, fingerprint
 from gleason_jax.common.locations import Location, Url, locate
 from gleason_jax.common.remote import file as remote
 from gleason_jax.common.remote.versions import RemoteError, Version
@@ -19,7 +18,6 @@ from gleason_jax.slides.requests import collect_requests
 # Grading reads a small part of a large slide, so reading all of it for a checksum would slow it.
 _MOST_BYTES_READ_WHOLE = 64 << 20
 _SAMPLES = 128
-_BLOCK_BYTES = 1 << 18
 
 NO_FILE = digest([()])
 
@@ -57,18 +55,22 @@ def file_content(slide: Location) -> str:
     """
     if isinstance(slide, Url):
         return f"{file_size(slide)}-{state}@" if (state := file_state(slide)) != NO_FILE else ""
-    parts, size = _regular_parts(slide), file_size(slide)
-    is_sampled = size > _MOST_BYTES_READ_WHOLE
+    return identify(slide)[0]
+
+
+def identify(slide: Path) -> tuple[str, str]:
+    """The `file_content` and the `fingerprint`: both, or neither if it cannot be read. A small slide is read once."""
     try:
-        stats = {part: part.stat() for part in parts}
-        hashes = [
-            fingerprint(part, _SAMPLES * stat.st_size // size + 1) if is_sampled else _checksum(part)
-            for part, stat in stats.items()
-        ]
+        stats = {part: part.stat() for part in _regular_parts(slide)}
+        if slide not in stats:
+            return "", ""
+        if (size := file_size(slide)) <= _MOST_BYTES_READ_WHOLE:
+            found = {part: checksum_and_fingerprint(part) for part in stats}
+            return f"{size}-{digest([checksum for checksum, _ in found.values()])}", found[slide][1]
+        hashes = [fingerprint(part, _SAMPLES * stat.st_size // size + 1) for part, stat in stats.items()]
+        return f"{size}-{digest(hashes)}@{int(max(stat.st_mtime for stat in stats.values()))}", fingerprint(slide)
     except OSError:
-        return ""
-    dated = f"@{int(max(stat.st_mtime for stat in stats.values()))}" if is_sampled else ""
-    return f"{size}-{digest(hashes)}{dated}" if parts else ""
+        return "", ""
 
 
 def undated(content: str) -> str:
@@ -142,14 +144,6 @@ def _links_in(manifest: Location, _state: str) -> dict[str, list[Url]]:
 def _regular_parts(slide: Path) -> list[Path]:
     # Opening a pipe would wait for ever.
     return [part for part in parts_of(slide) if _state(part) and part.is_file()]
-
-
-def _checksum(path: Path) -> int:
-    found = 0
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(_BLOCK_BYTES):
-            found = zlib.crc32(block, found)
-    return found
 
 
 def _state(path: Path) -> tuple[int, ...]:

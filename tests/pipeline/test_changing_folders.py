@@ -10,7 +10,7 @@ import gleason_jax
 from gleason_jax.inference.engine import Engine
 from gleason_jax.pipeline import finishing
 from gleason_jax.slides import identity as slide_files
-from gleason_jax.slides.identity import file_content
+from gleason_jax.slides.identity import file_content, identify
 from tests import drawing
 from tests.command import rows, run
 
@@ -152,7 +152,7 @@ def test_an_edit_that_keeps_size_and_date_is_noticed_and_a_chmod_or_a_move_is_no
 
 def test_a_slide_replaced_just_after_it_was_read_is_graded_anew(grader, lab, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(finishing, "file_content", lambda path: file_content(draw(path, 9)))
+        patch.setattr(finishing, "identify", lambda path: identify(draw(path, 9)))
         grader.grade("in/a.tif", "out")
     assert grader.grade("in/a.tif", "out").kept == 0
 

@@ -26,7 +26,8 @@ CELLS = np.vstack([np.eye(4), np.full(4, np.nan)]).astype(np.float32)
 
 
 def pieces_of(classes):
-    return grade_pieces(Heatmap(CELLS[classes], (256, 128)), Thresholds(), None)
+    heatmap = Heatmap(CELLS[classes], (256, 128))
+    return grade_pieces(heatmap, heatmap.cell_probabilities.argmax(1), Thresholds(), None)
 
 
 def test_a_high_grade_core_is_not_diluted_by_its_neighbor():
