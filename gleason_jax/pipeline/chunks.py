@@ -18,7 +18,6 @@ from gleason_jax.pipeline.clock import StageClock
 
 _MAX_PARTS_A_BATCH = 32
 _READERS_A_DEVICE = 6
-_FEWEST_REMOTE_READERS = 3
 
 
 class ChunkSource(Protocol):
@@ -75,8 +74,8 @@ class Part(Generic[Image]):
 def reading_threads(engine: Engine, slides: Iterable[Location] = ()) -> int:
     """How many images or chunks to read at once, to keep the engine's devices busy."""
     from_disk = max(1, min(usable_cores() // 2, _READERS_A_DEVICE * len(engine.devices)))
-    # A reader of a slide on a server spends most of its time waiting.
-    return max(2 * from_disk, _FEWEST_REMOTE_READERS) if any(isinstance(one, Url) for one in slides) else from_disk
+    # A reader of a slide on a server spends much of its time waiting.
+    return 2 * from_disk if any(isinstance(one, Url) for one in slides) else from_disk
 
 
 def run_chunks(

@@ -14,6 +14,7 @@ from gleason_jax.inference.plan import Chunk
 from gleason_jax.pipeline.chunks import Part, reading_threads, run_chunks
 from gleason_jax.pipeline.clock import StageClock
 from gleason_jax.slides.changes import unchanged
+from gleason_jax.slides.fetching_ahead import fetched_ahead
 from gleason_jax.slides.readers import Readers
 from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.survey import Survey, read_chunk, survey_slide
@@ -63,7 +64,9 @@ def run_slides(
     requests = list(requests)
     with closing(Readers(timeout)) as readers:
         ahead = reading_threads(engine, (request.path for request in requests))
-        opened = clock.map_ahead("find tissue", lambda request: _open(engine, readers, request), requests, ahead)
+        opened = clock.map_ahead(
+            "find tissue", lambda request: _open(engine, readers, request), fetched_ahead(requests), ahead
+        )
         parts = run_chunks(engine, opened, clock, ahead)
         for first in parts:
             yield first.image, _sound_parts(first, parts, advance)

@@ -80,9 +80,9 @@ def grader():
     return gleason_jax.Grader()
 
 
-def write_small(path, seed=0, **options):
+def write_small(path, seed=0, size_px=(256, 320), **options):
     """Slides of two seeds differ in their area of tissue."""
-    pixels = drawing.blank(256, 320)
+    pixels = drawing.blank(*size_px)
     pixels[64:192, 64 : 256 - 16 * seed] = drawing.texture(128, 192 - 16 * seed, seed, grain=3 + seed)
     return drawing.write_slide(path, pixels, 2, **options)
 

@@ -1,15 +1,19 @@
 """The commands on slides by URL: the same results as from disk, and no secret in any of them."""
 
+import asyncio
 import json
 import shutil
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
+import h5py
 import numpy as np
 import psutil
 import pytest
 
+import gleason_jax
 from benchmarks import servers
 from benchmarks.servers import Request, Response
 from gleason_jax.common.errors import UsageError
@@ -17,6 +21,8 @@ from gleason_jax.common.files import fingerprint
 from gleason_jax.common.locations import locate
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.models.folder import load_model, save_model
+from gleason_jax.results.store import ResultStore
+from gleason_jax.review.pixels import Pixels
 from gleason_jax.slides.readers import Readers
 from tests import drawing
 from tests.command import rows, run
@@ -34,7 +40,9 @@ def cohort(tmp_path_factory, s3, grader):
     """A folder, also in the bucket, and the results from disk."""
     folder = tmp_path_factory.mktemp("cohort")
     for seed, name in enumerate(NAMES):
-        write_small(folder / name, seed, compression="jpeg" if seed else "zlib")
+        write_small(folder / name, seed, compression="jpeg")
+    # Larger than the samples of a fingerprint, which hold all of a small slide.
+    write_small(folder / "0.tif", 0, (768, 768), compression=None)
     (folder / "cut.tif").write_bytes((folder / "cut.tif").read_bytes()[:9000])
     (folder / "list.csv").write_text("slide,case\n" + "".join(f"{name},c{n % 2}\n" for n, name in enumerate(NAMES)))
     for name in (*NAMES, "list.csv"):
@@ -153,14 +161,15 @@ def test_a_slide_that_has_moved_to_a_server_keeps_its_one_row(grader, web, site,
 
 @pytest.mark.parametrize("fault", ["expiry", "replacement"])
 def test_whenever_a_link_expires_or_its_slide_is_replaced_the_row_is_right_or_failed(grader, web, site, fault):
-    old, new = (write_small(site / f"{seed}.tif", seed, compression=None) for seed in (0, 3))
+    old, new = (write_small(site / f"{seed}.tif", seed, (768, 768), compression=None) for seed in (0, 3))
     right = {slide.fingerprint: slide.tissue_mm2 for slide in grader.grade([old, new]).slides}
     serve, failures = web.application, 0
 
     def faulty(serve, request):
         return Response(403, EXPIRED) if fault == "expiry" else serve(replace(request, target="/3.tif"))
 
-    for start in range(100):
+    # The fingerprint's samples come together, after the first request, so a few of them stand for all.
+    for start in (0, 1, 9, *range(16, 100)):
         web.application = serve
         web.log.clear()
         misbehave(web, faulty, lambda number, start=start: number >= start)
@@ -226,6 +235,24 @@ def test_a_wrong_command_does_not_repeat_a_secret(grader, web, slide, tmp_path, 
     with pytest.raises(UsageError, match="s3://slides/out is a URL"):
         grader.grade(slide, "s3://slides/out")
     assert sorted(path.name for path in Path().iterdir()) == ["site", "slide.tiff"]
+
+
+def test_embed_writes_the_same_features_and_review_shows_the_same_tiles(grader, web, site, tmp_path):
+    slide = write_small(site / "a.tif")
+    web.application = signed(web.application, [SECRET])
+    (site / "list.csv").write_text(f"slide\n{web.address}/a.tif?sig={SECRET}\n{shutil.copy(slide, site / 'b.tif')}")
+    embedded = gleason_jax.embed(site / "list.csv", tmp_path / "out" / "features")
+    with h5py.File(embedded.slides[0].file) as by_url, h5py.File(embedded.slides[1].file) as from_disk:
+        np.testing.assert_allclose(by_url["features"], from_disk["features"], atol=1e-3)
+    store = ResultStore(grader.grade(site / "list.csv", tmp_path / "out" / "grades").table.parent)
+    with closing(Pixels()) as pixels:
+        opened = [pixels.open(store, row) for row in store.rows()]
+
+        async def tiles():
+            return {await pixels.tile(one, (0, 0, 0), lambda: asyncio.sleep(0, False)) for one in opened}
+
+        assert len(asyncio.run(tiles())) == 1 and opened[0].version != opened[1].version
+    assert_no_secret(tmp_path / "out", repr(embedded), repr(opened))
 
 
 def test_training_stores_the_same_cells_as_from_disk(bucket, web, site, tmp_path, temporary):

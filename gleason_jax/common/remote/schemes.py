@@ -21,8 +21,8 @@ from gleason_jax.common.extras import needing_extra
 from gleason_jax.common.locations import Url
 from gleason_jax.common.remote.versions import RemoteError
 
-# A web server may be a small one.
-_AT_ONCE_ON_THE_WEB, _AT_ONCE_IN_BUCKETS = 16, 32
+# To one server or bucket.
+REQUESTS_AT_ONCE = 32
 
 
 class Answer(NamedTuple):
@@ -31,10 +31,6 @@ class Answer(NamedTuple):
     headers: Mapping[str, str]
     # Gives up to so many bytes of the body, and none at its end.
     read: Callable[[int], Awaitable[bytes]]
-
-
-def requests_at_once(url: Url) -> int:
-    return _AT_ONCE_ON_THE_WEB if url.is_web else _AT_ONCE_IN_BUCKETS
 
 
 def load_library(url: Url) -> None:
@@ -149,7 +145,7 @@ async def _connect_s3(login: str) -> Any:
     key, _, secret = map(unquote, login.partition(":"))
     options = {"key": key, "secret": secret} if login else {}
     # The caller retries.
-    config = {"max_pool_connections": _AT_ONCE_IN_BUCKETS, "retries": {"total_max_attempts": 1}}
+    config = {"max_pool_connections": REQUESTS_AT_ONCE, "retries": {"total_max_attempts": 1}}
     system = S3FileSystem(skip_instance_cache=True, **options)
     system.config_kwargs = config | system.config_kwargs
     await system.set_session()

@@ -48,6 +48,10 @@ def version(url: Url, anew: bool) -> Version:
     return _known(url, anew).version
 
 
+def serves_ranges(url: Url) -> bool:
+    return _known(url, anew=False).serves_ranges
+
+
 def read(url: Url, wanted: Version, size: int, spans: Sequence[Span]) -> list[bytes]:
     file = _as_wanted(url, wanted)
     return _pages.read(file, size, spans, functools.partial(_fetch, url, file))

@@ -86,7 +86,7 @@ async def once(work: Callable[[], Awaitable[Result]]) -> Result:
 
 
 async def _persist(url: Url, attempt: Callable[[Callable[[], None]], Awaitable[Result]]) -> Result:
-    slots = _slots.setdefault(url.host, asyncio.Semaphore(schemes.requests_at_once(url)))
+    slots = _slots.setdefault(url.host, asyncio.Semaphore(schemes.REQUESTS_AT_ONCE))
     tries = stalls = 0
     while True:
         try:
