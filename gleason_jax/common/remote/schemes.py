@@ -131,6 +131,12 @@ def _gs() -> Any:
 _s3_systems: dict[tuple, "asyncio.Future[Any]"] = {}
 
 
+def forget_connections() -> None:
+    _http.cache_clear()
+    _gs.cache_clear()
+    _s3_systems.clear()
+
+
 async def _s3(login: str) -> Any:
     """One for all requests, until the settings change, as they do when a notebook's user sets keys after an error."""
     key = login, *sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))

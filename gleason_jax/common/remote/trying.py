@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import os
 import random
 import threading
 import time
@@ -31,6 +32,10 @@ _slots: dict[str, asyncio.Semaphore] = {}
 _exiting = threading.Event()
 # `atexit` comes too late: Python first waits for the threads of a stopped run.
 threading._register_atexit(_exiting.set)  # type: ignore[attr-defined]
+if hasattr(os, "register_at_fork"):
+    # A forked child gets another event loop, and its parent's connections are of no use there.
+    os.register_at_fork(after_in_child=_slots.clear)
+    os.register_at_fork(after_in_child=schemes.forget_connections)
 
 
 def wait_for(work: Coroutine[Any, Any, Result]) -> Result:
