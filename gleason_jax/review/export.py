@@ -17,7 +17,7 @@ from gleason_jax.results.store import ListedSlide, ResultStore
 from gleason_jax.results.tables import slide_row
 from gleason_jax.results.verdicts import REVIEW_FOLDER, Relabelled, VerdictStore
 from gleason_jax.review.regions import as_geojson, merged_shapes, on_tissue
-from gleason_jax.review.standing import Standing, agreed_score, model_call, standings
+from gleason_jax.review.standing import Standing, agreed_score, standings
 from gleason_jax.tables import column_name, columns, name_key, table_text
 
 _READ_COLUMNS = ("verdict", "reviewed_at", "note", "shown_score", "shown_model", "model_score", "model")
@@ -97,7 +97,7 @@ def _reads_fields(reads: Sequence[Standing]) -> Fields:
         "note": " | ".join(map(_one_line, notes)),
         "shown_score": _each(one.shown.score or one.shown.status for one in verdicts),
         "shown_model": _each(one.shown.model for one in verdicts),
-        "model_score": model_call(result).score or result.status,
+        "model_score": reads[0].call.score or result.status,
         "model": result.model,
     }
 

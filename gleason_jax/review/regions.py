@@ -48,8 +48,8 @@ def merged_shapes(by_reader: Iterable[Sequence[Relabelled]], slide_px: Sequence[
     shapes = []
     for label, shape in whole.items():
         others = shapely.union_all([one for name, one in whole.items() if name != label], grid_size=_GRID_PX)
-        own = _area_of(shape.difference(others, _GRID_PX))
-        own = _area_of(own.intersection(shapely.box(0, 0, *slide_px), _GRID_PX)) if slide_px else own
+        own = _area_of(shape.difference(others, grid_size=_GRID_PX))
+        own = _area_of(own.intersection(shapely.box(0, 0, *slide_px), grid_size=_GRID_PX)) if slide_px else own
         shapes += [(label, polygon) for polygon in own.geoms]
     return shapes
 
@@ -86,7 +86,7 @@ def _without_overlap(regions: Sequence[Relabelled]) -> list[tuple[str, shapely.M
     nearby, parts = shapely.STRtree(shapes), []
     for number, (label, shape) in enumerate(drawn):
         smaller = shapely.union_all(shapes[[at for at in nearby.query(shape) if at < number]], grid_size=_GRID_PX)
-        parts.append((label, _area_of(shape.difference(smaller, _GRID_PX))))
+        parts.append((label, _area_of(shape.difference(smaller, grid_size=_GRID_PX))))
     return parts
 
 
@@ -95,7 +95,7 @@ def _inside(region: Relabelled) -> shapely.MultiPolygon:
     inside = shapely.MultiPolygon()
     for ring in region.rings:
         enclosed = _area_of(shapely.make_valid(shapely.Polygon(ring)))
-        inside = _area_of(inside.symmetric_difference(enclosed, _GRID_PX))
+        inside = _area_of(inside.symmetric_difference(enclosed, grid_size=_GRID_PX))
     return inside
 
 

@@ -23,7 +23,7 @@ from gleason_jax.results.verdicts import Entered, OutdatedError, Verdict, Verdic
 from gleason_jax.review.export import export_verdicts
 from gleason_jax.review.pixels import Abandoned, OpenSlide, Pixels
 from gleason_jax.review.regions import model_region_at
-from gleason_jax.review.standing import Standing, is_other_file, model_call
+from gleason_jax.review.standing import Standing, is_other_file
 from gleason_jax.review.worklist import Rows, Worklist
 from gleason_jax.tables import name_key
 from gleason_jax.web.accounts import Accounts, User
@@ -84,7 +84,6 @@ class _Review:
             yield
 
     def _warm_up(self) -> None:
-        _ = self.worklist.rows().listing
         with contextlib.suppress(SlideError):
             self.pixels.warm_up()
 
@@ -121,7 +120,7 @@ def _add_list_routes(router: APIRouter, review: _Review) -> None:
         """By key, each reader's verdict in short. `version` changes when the list of slides does."""
         rows = review.worklist.rows()
         verdicts = {
-            key: [_in_short(Standing(one, rows.by_key[key].result), user) for one in some if not one.is_empty]
+            key: [_in_short(rows.standing(one), user) for one in some if not one.is_empty]
             for key, some in review.verdicts.by_slide().items()
             if key in rows.by_key
         }
@@ -137,7 +136,7 @@ def _add_slide_routes(router: APIRouter, review: _Review) -> None:
         found: dict[str, object] = {
             **{name: getattr(result, name) for name in ("slide", "case", "content")},
             "key": key,
-            "call": model_call(result).model_dump(),
+            "call": rows.calls[key].model_dump(),
             "summary": render("slide_summary.html", result=result),
             "notice": f"Model {result.model}. {result.notice} {NOT_A_DEVICE}",
             "colors": CSS_COLORS,
@@ -151,7 +150,7 @@ def _add_slide_routes(router: APIRouter, review: _Review) -> None:
             viewer["mpp"] = viewer["mpp"] or opened.layout.mpp
         except SlideError as error:
             problem = f"{error} {problem}".strip()
-        return _json(found | {"problem": problem} | _in_full(review.verdicts.of_slide(key), row, user))
+        return _json(found | {"problem": problem} | _in_full(review.verdicts.of_slide(key), rows, user))
 
     @router.get("/slides/{key}/pictures/{name}", response_class=Response)
     def get_picture(key: str, name: str) -> Response:
@@ -193,7 +192,7 @@ def _add_verdict_routes(router: APIRouter, review: _Review) -> None:
     @router.put("/slides/{key}/verdict")
     def give_verdict(key: str, new: NewVerdict, user: SignedIn) -> Response:
         """Answers 409, with the stored verdicts, if `after` lacks the reader's newest."""
-        _, row = review.row(key)
+        rows, row = review.row(key)
         if is_other_file(new.content, row.result):
             raise Refusal(410, "The slide has been replaced and graded again. Load this page again.")
         try:
@@ -203,7 +202,7 @@ def _add_verdict_routes(router: APIRouter, review: _Review) -> None:
             status, said = 409, {"detail": "Your verdict on this slide was changed elsewhere."}
         except OSError as error:
             raise Refusal(503, f"{review.verdicts.folder} cannot be written to: {error.strerror}.") from error
-        return _json(said | _in_full(review.verdicts.of_slide(key), row, user), status)
+        return _json(said | _in_full(review.verdicts.of_slide(key), rows, user), status)
 
     @router.post("/exports")
     def export(choice: ExportChoice, user: SignedIn) -> Response:
@@ -233,9 +232,9 @@ def _in_short(read: Standing, user: User) -> dict[str, object]:
     }
 
 
-def _in_full(verdicts: Sequence[Verdict], row: ListedSlide, user: User) -> dict[str, Any]:
+def _in_full(verdicts: Sequence[Verdict], rows: Rows, user: User) -> dict[str, Any]:
     """With the withdrawn ones, whose ids the next must name."""
-    return {"verdicts": [one.model_dump() | _in_short(Standing(one, row.result), user) for one in verdicts]}
+    return {"verdicts": [one.model_dump() | _in_short(rows.standing(one), user) for one in verdicts]}
 
 
 def _json(value: object, status: int = 200) -> Response:

@@ -16,6 +16,8 @@ Difference = Literal["missed cancer", "false cancer", "other score"]
 class Standing:
     verdict: Verdict
     result: SlideResult
+    # The result's.
+    call: ModelCall
 
     @property
     def is_of_other_file(self) -> bool:
@@ -41,12 +43,12 @@ class Standing:
 
     @property
     def has_model_changed(self) -> bool:
-        return bool(self.score) and self.verdict.shown.score != model_call(self.result).score
+        return bool(self.score) and self.verdict.shown.score != self.call.score
 
     @property
     def difference(self) -> Difference | None:
         """From the model's present grade. A cancer on a slide that it did not grade is missed too."""
-        called = model_call(self.result).score or BENIGN
+        called = self.call.score or BENIGN
         if not self.is_decided or called == self.score:
             return None
         return "missed cancer" if called == BENIGN else "false cancer" if self.score == BENIGN else "other score"
@@ -63,7 +65,8 @@ def is_other_file(content: str, result: SlideResult) -> bool:
 
 def standings(verdicts: Sequence[Verdict], result: SlideResult) -> list[Standing]:
     """Those of a slide's verdicts that are not withdrawn, oldest first."""
-    return [Standing(one, result) for one in sorted(verdicts, key=lambda one: one.time) if not one.is_empty]
+    call = model_call(result)
+    return [Standing(one, result, call) for one in sorted(verdicts, key=lambda one: one.time) if not one.is_empty]
 
 
 def agreed_score(reads: Sequence[Standing]) -> Score | None:

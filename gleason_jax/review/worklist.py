@@ -1,6 +1,5 @@
 """A results folder's rows, kept up to date while other commands add to it."""
 
-import functools
 import json
 import threading
 import time
@@ -12,6 +11,8 @@ from gleason_jax.common.files import digest
 from gleason_jax.common.vocabulary import GRADES
 from gleason_jax.reports.listing import listed_slide
 from gleason_jax.results.store import ListedSlide, ResultStore
+from gleason_jax.results.verdicts import Verdict
+from gleason_jax.review.standing import Standing, model_call
 
 # A folder that takes longer than this to read is not read again at once, or a running `grade` would stall the page.
 _QUICK_SECONDS, _REST_FACTOR = 0.5, 10
@@ -24,10 +25,14 @@ class Rows:
         self.store = ResultStore(folder)
         self.by_key: Mapping[str, ListedSlide] = {row.planned.key: row for row in self.store.rows()}
         self.version = uuid.uuid4().hex
+        self.calls = {key: model_call(row.result) for key, row in self.by_key.items()}
+        # JSON. It is made now, since that would take longer than all else that a page needs to open.
+        self.listing = self._list()
 
-    @functools.cached_property
-    def listing(self) -> bytes:
-        """JSON. It is made once, since that takes as long as all else that a page needs to open."""
+    def standing(self, verdict: Verdict) -> Standing:
+        return Standing(verdict, self.by_key[verdict.key].result, self.calls[verdict.key])
+
+    def _list(self) -> bytes:
         slides = [listed_slide(row.result) | {"key": key} for key, row in self.by_key.items()]
         folder, notices = self.store.folder.resolve(), {row.result.notice for row in self.by_key.values()} - {""}
         about = {"id": digest(str(folder)), "version": self.version, "name": folder.name, "grades": GRADES}

@@ -52,6 +52,7 @@ class Address:
             app,
             ssl_certfile=self.certificate,
             ssl_keyfile=self.key,
+            log_config=None,
             log_level="warning",
             timeout_graceful_shutdown=_SECONDS_TO_FINISH,
         )

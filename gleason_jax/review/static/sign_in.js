@@ -45,7 +45,6 @@ export async function signIn(hasAccounts) {
         await request("POST", "session", { name: form.reader.value, password: hasAccounts ? form.password.value : secret }, null);
         resolve((await request("GET", "session", null, null)).user);
       } catch (error) {
-        // A session that has ended may have ended with its server, and then the secret is no longer good either.
         if (error.status === 401 && !hasAccounts) {
           secret = null;
           showForm(false);
@@ -57,6 +56,8 @@ export async function signIn(hasAccounts) {
   clearInterval(looking);
   form.onsubmit = (event) => event.preventDefault();
   form.reset();
+  // Or whoever comes to this tab after the session has ended could start another.
+  secret = null;
   showText("sign-in-problem", "");
   if (!hasAccounts) localStorage.setItem(LAST_NAME, user);
   byId("sign-in").hidden = true;

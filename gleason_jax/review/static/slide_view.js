@@ -1,6 +1,7 @@
 // One slide of the worklist: its pixels and heatmap, the model's result, and the verdict's form.
 import { byId, fileName, request } from "./requests.js";
 import { VerdictForm } from "./verdict_form.js";
+import { caseAddress } from "./worklist.js";
 
 export class SlideView {
   viewer = new SlideViewer(byId("viewer"));
@@ -51,7 +52,7 @@ export class SlideView {
 
   #describe(slide) {
     Object.assign(byId("slide-name"), { textContent: fileName(slide.slide), title: slide.slide });
-    byId("slide-case").textContent = slide.case && `Case ${slide.case}`;
+    Object.assign(byId("slide-case"), { textContent: `Case ${slide.case}`, href: caseAddress(slide), hidden: !slide.case });
     byId("slide-notice").textContent = slide.notice ?? "";
     // The server has escaped all that a user's files put into it.
     byId("model-summary").innerHTML = slide.summary;

@@ -76,7 +76,7 @@ export class VerdictForm {
 
   #change(changes) {
     this.#earlier.push(Object.fromEntries(Object.keys(changes).map((name) => [name, this.#opinion[name]])));
-    this.#enter({ ...this.#opinion, ...changes });
+    this.#enter({ ...this.#opinion, ...changes, content: this.#slide.content || this.#opinion.content });
   }
 
   #undo() {

@@ -78,7 +78,7 @@ export class Worklist {
       query,
       onChange: this.#onChange,
       link: (slide) => addressOf(this.#list?.query ?? query, slide.key),
-      caseLink: (slide) => `#${new URLSearchParams({ case: slide.case })}`,
+      caseLink: caseAddress,
       columns: { verdict: { title: "Verdict", value: (slide) => (rank(slide) < 0 ? null : rank(slide)), show: (slide) => this.#cell(slide) } },
       filters: {
         review: {
@@ -110,6 +110,8 @@ export class Worklist {
         " ", element("a", { href: `#review=${name}` }, `${text}: ${count(name).toLocaleString("en")}`), "."]));
   }
 }
+
+export const caseAddress = (slide) => `#${new URLSearchParams({ case: slide.case })}`;
 
 export function addressOf(query, key) {
   return `#${[query, key && `slide=${key}`].filter(Boolean).join("&")}`;
