@@ -64,8 +64,8 @@ class Pixels:
         self._free_readers = asyncio.Semaphore(_READERS)
 
     def warm_up(self) -> None:
-        """Starts the readers, which takes longer than a reader should wait for a slide."""
-        list(map_ahead(self._readers.call, [open_slides.load] * _READERS, _READERS))
+        """Starts the processes, which takes longer than a view may: those for tiles, and one to open the next slide."""
+        list(map_ahead(self._readers.call, [open_slides.load] * (_READERS + 1), _READERS + 1))
 
     def close(self) -> None:
         self._readers.close()
