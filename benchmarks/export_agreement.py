@@ -1,8 +1,9 @@
-"""How far exported models, run by ONNX Runtime and by WSInfer itself, are from `grade` on one slide.
+"""How far exported models, run by ONNX Runtime and by WSInfer itself, are from `grade` on one small slide.
 
     python -m benchmarks.export_agreement SLIDE
 
-Needs the `benchmarks` extra. WSInfer is run if it is installed. A small biopsy takes about a minute.
+Needs the `benchmarks` extra. WSInfer is run if it is installed. The slide is held in memory.
+A biopsy takes about two minutes.
 """
 
 import importlib.util
@@ -10,13 +11,14 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import openslide
 import typer
 
 import gleason_jax
 from benchmarks.machine import show
 from benchmarks.peers import onnx_runtime_peer
 from gleason_jax.common.vocabulary import CELL_UM, NON_TUMOR
-from gleason_jax.exports.wsinfer import PATCH_CELLS
+from gleason_jax.exports.wsinfer import PATCH_CELLS, TILE_OVERLAP
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.inference.engine import Engine
@@ -77,19 +79,36 @@ def _wsinfer(folder: Path, model: Model, slide: Path, mpp: float, ours: Heatmap,
     middles = ((boxes[:, :2] + boxes[:, 2:] / 2)[:, ::-1] * mpp // CELL_UM).astype(int)
     expected = ours.probabilities[tuple(middles.T)]
     is_graded = ~np.isnan(expected[:, 0])
-    tiles, in_tiles = wsinfer_run(scratch / "tiles", slide)
-    offsets = (cells[:, None, ::-1] + 0.5) * CELL_UM / mpp - tiles[:, :2]
-    holds = ((offsets >= 0) & (offsets < tiles[:, 2:])).all(-1)
-    tumor = holds[_is_tumor(ours.cell_probabilities, model)]
+    tumor_px = (cells[_is_tumor(ours.cell_probabilities, model), ::-1] + 0.5) * CELL_UM / mpp
+    # WSInfer reads level 0, and grade the nearest level of the pyramid, which was compressed apart.
+    with openslide.OpenSlide(slide) as opened:
+        level_0 = opened.read_region((0, 0), 0, opened.dimensions).convert("RGB")
+    same_pixels = gleason_jax.grade(level_0, mpp=mpp, model=folder, precision="float32").slides[0].probabilities
+    assert same_pixels is not None
+    in_both = ~np.isnan((same_pixels := same_pixels[ours.mask])[:, 0])
     return {
+        "grade on level 0": _gap(same_pixels[in_both], ours.cell_probabilities[in_both], model),
+        "wsinfer cells, at our cells, against grade on level 0": _gap(at_ours[in_both], same_pixels[in_both], model),
         "wsinfer cells, at our cells": _gap(at_ours, ours.cell_probabilities, model),
         "wsinfer cells, at its own patches": _gap(at_own[is_graded], expected[is_graded], model),
-        "wsinfer tiles, by its defaults": {
-            "tiles": len(tiles),
-            "tumor_tiles": int(_is_tumor(in_tiles, model).sum()),
-            "tumor_cells_in_a_tile": int(tumor.any(1).sum()),
-            "tumor_cells_in_a_tumor_tile": int(tumor[:, _is_tumor(in_tiles, model)].any(1).sum()),
+        **{
+            f"wsinfer tiles, overlap {overlap}": _coverage(
+                *wsinfer_run(scratch / "tiles", slide, "--patch-overlap-ratio", str(overlap)), tumor_px, model
+            )
+            for overlap in (0, TILE_OVERLAP)
         },
+    }
+
+
+def _coverage(tiles: np.ndarray, probabilities: np.ndarray, tumor_px: np.ndarray, model: Model) -> dict[str, int]:
+    """How many of the tumor cells, given by their middles, lie in a tile, and in one that is called tumor."""
+    offsets, is_tumor = tumor_px[:, None] - tiles[:, :2], _is_tumor(probabilities, model)
+    holds = ((offsets >= 0) & (offsets < tiles[:, 2:])).all(-1)
+    return {
+        "tiles": len(tiles),
+        "tumor_tiles": int(is_tumor.sum()),
+        "tumor_cells_in_a_tile": int(holds.any(1).sum()),
+        "tumor_cells_in_a_tumor_tile": int(holds[:, is_tumor].any(1).sum()),
     }
 
 

@@ -8,6 +8,7 @@ from gleason_jax.common.vocabulary import Squares
 from gleason_jax.exports.onnx_file import write_onnx
 from gleason_jax.exports.preparation import SlideColors
 from gleason_jax.exports.wsinfer import explain_squares, write_wsinfer
+from gleason_jax.models.classifier import Classifier
 from gleason_jax.models.folder import STARTER, load_any_model
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.requests import collect_requests
@@ -42,6 +43,8 @@ def export(
     if onnx is not None:
         write_onnx(loaded, Path(onnx), colors)
         remarks.append(f"The ONNX file takes uint8 RGB [n, height, width, 3] at {settings.mpp:g} µm/px.")
+    if isinstance(loaded, Classifier):
+        remarks.append("predict hides a patch's bare glass from the network, and an export cannot. Use full patches.")
     if settings.stain_target and not colors:
         remarks.append(
             "This model normalizes the stain. The export measures it on each image, where grade measures it on the "

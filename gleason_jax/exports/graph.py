@@ -44,8 +44,10 @@ class Graph:
         """The graph with `output` as its one output. `facts` become the file's metadata."""
         nodes = [*self._nodes, helper.make_node("Identity", [output.name], [name])]
         outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)]
+        used = {name for node in nodes for name in node.input}
+        constants = [one for one in self._constants if one.name in used]
         model = helper.make_model(
-            helper.make_graph(nodes, "gleason-jax", [self._input], outputs, self._constants),
+            helper.make_graph(nodes, "gleason-jax", [self._input], outputs, constants),
             opset_imports=[helper.make_opsetid("", _OPSET)],
             ir_version=_IR_VERSION,
             producer_name="gleason-jax",

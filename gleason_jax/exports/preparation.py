@@ -100,8 +100,9 @@ def _tissue_cells(overview: Tensor, glass: Tensor) -> Tensor:
     is_dark = FAINTEST * darkness > darkness.block_max(OVERVIEW_CELL_PX).enlarged(OVERVIEW_CELL_PX)
     cover = (has_he_hues(absorbed) & is_dark).block_mean(OVERVIEW_CELL_PX)
     is_covered = cover >= MIN_CELL_COVER
-    # A piece counts if it is large enough about this cell, or about one that touches it.
-    is_large = is_covered & ((is_covered * cover).sum_around(1) >= MIN_PIECE_MM2 / CELL_MM2)
+    # A piece may go on beyond the image, so all that lies there counts as covered.
+    area_around = 9 - (1 - is_covered * cover).sum_around(1)
+    is_large = is_covered & (area_around >= MIN_PIECE_MM2 / CELL_MM2)
     return is_covered & is_large.max_around(1)
 
 

@@ -23,6 +23,7 @@ from gleason_jax.models.model import Model
 CONFIG_FILE, NETWORK_FILE = "config.json", "torchscript_model.pt"
 # With fewer, the middle cell's class often differs from `grade`'s. More cost time and gain little.
 PATCH_CELLS = 5
+TILE_OVERLAP = 0.6
 _FACTS = "gleason_jax"
 
 
@@ -67,7 +68,10 @@ def explain_squares(model: Model | Classifier, squares: Squares) -> str:
     if isinstance(model, Classifier):
         return f"Each {side_um} square shows the probabilities of its tissue."
     if squares == "tiles":
-        return f"Each {side_um} square shows the {CELL_UM} µm cell in it that is likeliest to be tumor."
+        return (
+            f"Each {side_um} square shows the {CELL_UM} µm cell in it that is likeliest to be tumor. WSInfer skips a "
+            f"square whose middle is glass, so on thin cores give it --patch-overlap-ratio {TILE_OVERLAP}."
+        )
     return (
         f"Each {side_um} patch is judged only by the {CELL_UM} µm cell in its middle, so the patches must overlap or "
         f"most of the tissue goes unseen. Give WSInfer --patch-overlap-ratio {1 - 1 / PATCH_CELLS:g}. In QuPath, "

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.extras import needing_extra
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.vit.architecture import EncoderArchitecture, Readout
 
@@ -15,7 +16,8 @@ _CELL_SIZES_PX = range(32, 257, 32)
 
 def bare_encoder(source: str, cell_px: int | None = None) -> Model:
     """It sees each cell by itself. Its head is empty, so it counts as untrained and cannot grade."""
-    from gleason_jax.networks.vit.pretrained import load_encoder
+    with needing_extra("train", "An encoder"):
+        from gleason_jax.networks.vit.pretrained import load_encoder
 
     encoder, cell_px = load_encoder(source), DEFAULT_CELL_PX if cell_px is None else cell_px
     config, name = encoder.config, Path(source).resolve().name if Path(source).exists() else source

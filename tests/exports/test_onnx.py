@@ -83,12 +83,12 @@ def test_glass_tissue_and_stain_are_those_of_grade(glass, target, tmp_path):
 
 
 def test_black_fill_specks_and_green_ink_are_not_tissue():
-    image = scene((255, 255, 255))
+    image = np.full((256, 384, 3), 255, np.uint8)
     image[192:, :100], image[200:250, 200:250] = 0, (40, 150, 90)
-    image[192:232, 128:168] = drawing.texture(40, 40)
-    image[128:192, 64:256] = 255
+    # The second may be the end of a larger piece.
+    image[64:104, 64:104] = image[64:104, -40:] = drawing.texture(40, 40)
     pixels, tissue = prepared(image)
-    assert np.array_equal(tissue[3], MASK[3]) and (pixels[192:, :100] == 255).all()
+    assert np.argwhere(tissue).tolist() == [[1, 5]] and (pixels[192:, :100] == 255).all()
 
 
 def test_a_slides_colors_serve_an_image_that_shows_no_glass(tmp_path):
