@@ -1,37 +1,67 @@
 """How far exported models, run by ONNX Runtime and by WSInfer itself, are from `grade` on one small slide.
 
-    python -m benchmarks.export_agreement SLIDE
+    python -m benchmarks.export_agreement SLIDE [--model DIR]
 
 Needs the `benchmarks` extra. WSInfer is run if it is installed. The slide is held in memory.
 A biopsy takes about two minutes.
 """
 
 import importlib.util
+import io
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
 import openslide
 import typer
+from PIL import Image
 
 import gleason_jax
 from benchmarks.machine import show
 from benchmarks.peers import onnx_runtime_peer
 from gleason_jax.common.vocabulary import CELL_UM, NON_TUMOR
+from gleason_jax.exports.onnx_file import onnx_model
 from gleason_jax.exports.wsinfer import PATCH_CELLS, TILE_OVERLAP
 from gleason_jax.grading.heatmap import Heatmap
 from gleason_jax.grading.thresholds import cell_classes
 from gleason_jax.inference.engine import Engine
-from gleason_jax.models.folder import STARTER, load_model
+from gleason_jax.models.classifier import Classifier
+from gleason_jax.models.folder import STARTER, load_any_model
 from gleason_jax.models.model import Model
 from gleason_jax.pipeline.heatmaps import map_slides
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.requests import SlideRequest
+from gleason_jax.slides.tissue import find_tissue
+
+_GLASS_ABOVE = 235
 
 
 def main(slide: Path, model: Path = STARTER) -> None:
-    loaded = load_model(model)
+    loaded = load_any_model(model)
+    show(_patches(slide, model, loaded) if isinstance(loaded, Classifier) else _cells(slide, model, loaded))
+
+
+def _patches(slide: Path, folder: Path, classifier: Classifier) -> dict[str, object]:
+    """Beside `predict`, on the patches about every third tissue cell, by how much of each is glass."""
+    settings, explainer, gaps = classifier.settings, gleason_jax.Explainer(folder), defaultdict(list)
+    with open_slide(slide) as opened:
+        middles = (find_tissue(opened).cells[::3, ::-1] + 0.5) * CELL_UM / settings.mpp
+        patches = read_squares(opened, settings.mpp, middles.astype(int) - settings.patch_px // 2, settings.patch_px)
+    network = onnx_runtime_peer(onnx_model(classifier).SerializeToString(), 1, 1).network
+    for patch in patches:
+        Image.fromarray(patch).save(file := io.BytesIO(), "PNG")
+        expected = explainer.explain(io.BytesIO(file.getvalue()), settings.mpp).probabilities[settings.classes[0]]
+        kind = "mostly glass" if (patch.min(-1) > _GLASS_ABOVE).mean() > 0.5 else "mostly tissue"
+        gaps[kind].append(float(network(patch[None])[0, 0]) - expected)
+    return {
+        kind: {"patches": len(some), "mean": np.abs(some).mean(), "bias": np.mean(some), "largest": np.abs(some).max()}
+        for kind, some in gaps.items()
+    }
+
+
+def _cells(slide: Path, model: Path, loaded: Model) -> dict[str, object]:
     (mapped,) = map_slides(engine := Engine(loaded, precision="float32"), [SlideRequest(slide)])
     if not (mapped.heatmap and mapped.survey):
         raise typer.BadParameter(mapped.message)
@@ -47,7 +77,7 @@ def main(slide: Path, model: Path = STARTER) -> None:
         result["the network alone"] = _gap(_unprepared(engine, image)[ours.mask], ours.cell_probabilities, loaded)
         if importlib.util.find_spec("wsinfer"):
             result |= _wsinfer(model, loaded, slide, mapped.survey.mpp[0], ours, Path(scratch))
-    show(result)
+    return result
 
 
 def _whole_image(slide: Path, model: Model) -> np.ndarray:

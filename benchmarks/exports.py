@@ -8,6 +8,7 @@ The slides are synthetic. Each takes about a minute on two cores. Needs the `ben
 
 import functools
 import importlib.util
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -23,7 +24,7 @@ from gleason_jax.models.folder import STARTER, load_model, save_model
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.xception.architecture import Architecture
 from gleason_jax.networks.xception.weights import weight_shapes
-from gleason_jax.slides.synthetic import write_synthetic_biopsy
+from gleason_jax.slides.synthetic import STANDARD_AREA_MM2, write_synthetic_biopsy
 
 app = typer.Typer(add_completion=False, help=__doc__)
 
@@ -31,10 +32,15 @@ app = typer.Typer(add_completion=False, help=__doc__)
 @app.command()
 def embed(small_mm2: float = 1, large_mm2: float = 100, repeats: int = 3) -> None:
     """From file to written results with the starter, both warm. Peak memory is that of a process of its own."""
-    grader, embedder, result = gleason_jax.Grader(), gleason_jax.Embedder(), {}
     with tempfile.TemporaryDirectory() as name:
-        for area_mm2 in (small_mm2, large_mm2):
-            write_synthetic_biopsy(slide := Path(name, f"{area_mm2}.tiff"), area_mm2, mpp=1)
+        slides, peaks, result = {area: Path(name, f"{area}.tiff") for area in (small_mm2, large_mm2)}, {}, {}
+        # First, because a new process starts with its parent's peak.
+        for area_mm2, slide in slides.items():
+            cores = math.ceil(area_mm2 / STANDARD_AREA_MM2)
+            alone(write_synthetic_biopsy, slide, area_mm2 / cores, 0, 1, cores)
+            peaks[area_mm2] = alone(_peak_of_embedding, slide, Path(name, "alone"))
+        grader, embedder = gleason_jax.Grader(), gleason_jax.Embedder()
+        for area_mm2, slide in slides.items():
             jobs = {
                 "grade": functools.partial(grader.grade, slide, Path(name, "results"), resume=False),
                 "embed": functools.partial(embedder.embed, slide, Path(name, "features"), resume=False),
@@ -44,7 +50,7 @@ def embed(small_mm2: float = 1, large_mm2: float = 100, repeats: int = 3) -> Non
                 "seconds": seconds,
                 "embed_vs_grade": seconds["embed"] / seconds["grade"],
                 "file_mb": Path(name, "features", f"{area_mm2}.h5").stat().st_size / 1e6,
-                "embed_peak_gb": alone(_peak_of_embedding, slide, Path(name, "alone")),
+                "embed_peak_gb": peaks[area_mm2],
             }
     show(result)
 
@@ -61,11 +67,10 @@ def export(members: int = 3, large_cells: int = 32, repeats: int = 3) -> None:
     kinds = ("onnx", "wsinfer") if importlib.util.find_spec("torch") else ("onnx",)
     with tempfile.TemporaryDirectory() as name:
         save_model(_constant_ensemble(members), ensemble := Path(name, "ensemble"))
-        export_model = gleason_jax.export
         for model in (ensemble, STARTER):
             for kind in kinds:
                 started, out = time.perf_counter(), Path(name, f"out.{kind}")
-                export_model(model, **{kind: out})  # type: ignore[arg-type]
+                gleason_jax.export(model, **{kind: out})  # type: ignore[arg-type]
                 size = sum(path.stat().st_size for path in (out.iterdir() if out.is_dir() else [out]))
                 result[f"{model.name}, {kind}"] = {"seconds": time.perf_counter() - started, "mb": size / 1e6}
         network = onnx_runtime_peer(Path(name, "out.onnx").read_bytes(), 1, 1).network

@@ -22,7 +22,7 @@ from benchmarks.machine import show
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone, medians_in_turns
 from gleason_jax.common.threads import usable_cores
-from gleason_jax.exports.functions import dense_logits
+from gleason_jax.exports.cells import dense_logits
 from gleason_jax.exports.graph import Tensor
 from gleason_jax.inference.engine import Engine
 from gleason_jax.models.folder import load_model

@@ -16,7 +16,7 @@ from scipy.special import softmax
 
 from gleason_jax.common.threads import map_ahead, usable_cores
 from gleason_jax.common.vocabulary import CELL_UM, CLASSES, WINDOW_CELLS
-from gleason_jax.exports.functions import window_logits, window_px
+from gleason_jax.exports.cells import window_logits, window_px
 from gleason_jax.exports.graph import Graph, Tensor
 from gleason_jax.exports.onnx_file import as_image
 from gleason_jax.models.model import Model

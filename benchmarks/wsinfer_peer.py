@@ -15,7 +15,7 @@ from wsinfer_zoo import client
 
 from gleason_jax.common.threads import usable_cores
 from gleason_jax.common.vocabulary import CELL_UM, CLASSES
-from gleason_jax.exports.functions import window_logits, window_px
+from gleason_jax.exports.cells import window_logits, window_px
 from gleason_jax.exports.graph import Graph
 from gleason_jax.exports.torchscript import write_torchscript
 from gleason_jax.exports.wsinfer import CONFIG_FILE, NETWORK_FILE, config

@@ -44,7 +44,7 @@ def export(
         write_onnx(loaded, Path(onnx), colors)
         remarks.append(f"The ONNX file takes uint8 RGB [n, height, width, 3] at {settings.mpp:g} µm/px.")
     if isinstance(loaded, Classifier):
-        remarks.append("predict hides a patch's bare glass from the network, and an export cannot. Use full patches.")
+        remarks.append("On a patch that is mostly glass, the export can be far from predict.")
     if settings.stain_target and not colors:
         remarks.append(
             "This model normalizes the stain. The export measures it on each image, where grade measures it on the "

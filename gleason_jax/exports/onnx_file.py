@@ -8,8 +8,9 @@ from onnx import ModelProto
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import replacing
 from gleason_jax.common.vocabulary import CELL_UM, NOT_A_DEVICE
-from gleason_jax.exports.functions import cell_probabilities, context_of, patch_probabilities
+from gleason_jax.exports.cells import cell_probabilities, context_of
 from gleason_jax.exports.graph import Graph, Tensor
+from gleason_jax.exports.patches import patch_probabilities
 from gleason_jax.exports.preparation import SlideColors
 from gleason_jax.models.classifier import Classifier
 from gleason_jax.models.model import Model

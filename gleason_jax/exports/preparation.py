@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gleason_jax.common.vocabulary import CELL_MM2
-from gleason_jax.exports.graph import Tensor, by_channel
+from gleason_jax.exports.graph import Tensor, by_channel, joined
 from gleason_jax.slides import glass as limits
 from gleason_jax.slides.colors import FAINTEST, is_he
 from gleason_jax.slides.overview import OVERVIEW_CELL_PX
@@ -52,6 +52,12 @@ def prepare(pixels: Tensor, cell_px: int, stain_target: Density | None, colors: 
     gain = (by_channel(stain_target) / pixels.graph.tensor(density).then("Max", 1e-6)).then("Max", 1 / MAX_GAIN)
     stained = GLASS * (-_density(pixels, glass) * gain.then("Min", MAX_GAIN)).then("Exp")
     return Prepared(stained.then("Round"), tissue)
+
+
+def in_whole_cells(pixels: Tensor, size: Tensor, cell_px: int) -> tuple[Tensor, Tensor]:
+    """The pixels with glass added below and to the right, and their new size."""
+    padded = (size + [cell_px - 1]) / [cell_px] * [cell_px]  # noqa: RUF005
+    return pixels.then("Pad", joined([[0] * 6, padded - size], 0), GLASS), padded
 
 
 def has_he_hues(absorbed: Tensor) -> Tensor:

@@ -13,9 +13,10 @@ from onnx import ModelProto
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.files import replacing, write_json
 from gleason_jax.common.vocabulary import CELL_UM, NON_TUMOR, Squares
-from gleason_jax.exports.functions import cell_probabilities, middle_probabilities, patch_probabilities
+from gleason_jax.exports.cells import cell_probabilities, middle_probabilities
 from gleason_jax.exports.graph import Graph, Tensor
 from gleason_jax.exports.onnx_file import check_size, describe
+from gleason_jax.exports.patches import patch_probabilities
 from gleason_jax.exports.preparation import SlideColors
 from gleason_jax.models.classifier import Classifier
 from gleason_jax.models.model import Model

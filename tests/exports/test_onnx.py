@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 import gleason_jax
 from benchmarks.peers import onnx_runtime_peer
-from gleason_jax.exports import onnx_file
+from gleason_jax.exports import onnx_file, patches
 from gleason_jax.exports.graph import Graph
 from gleason_jax.exports.onnx_file import as_image, onnx_model
 from gleason_jax.exports.preparation import prepare
@@ -111,6 +111,17 @@ def test_a_classifier_equals_predict_on_patches_of_tissue(classifier, tmp_path):
         expected = list(explainer.explain(tmp_path / "p.png", mpp=1).probabilities.values())
         np.testing.assert_allclose(np.log(found), np.log(expected), atol=5e-3)
     assert network(images[:1, :100, :170].copy()).shape == (1, 2)
+
+
+def test_a_classifier_is_shown_lumens_but_no_glass(classifier, monkeypatch):  # noqa: F811
+    image, shown = np.full((512, 512, 3), 255, np.uint8), []
+    image[:, :320] = drawing.texture(512, 320, grain=5)
+    image[150:300, 80:230] = 255
+    monkeypatch.setattr(patches, "densenet_logits", lambda _, pixels: shown.append(pixels) or pixels.block_mean(32))
+    graph = Graph((1, *image.shape))
+    patches.patch_probabilities(load_any_model(classifier), as_image(graph.pixels), graph.tensor([512, 512]), None)
+    found = loaded(graph.model(shown[0].transpose(0, 2, 3, 1), "shown", (1, *image.shape)))(image[None])[0]
+    assert np.array_equal(found[:, :300], image[:, :300]) and found[:, 300:, 1].max() < 200
 
 
 def test_the_file_says_what_it_is_and_names_no_training_slide(tmp_path):

@@ -1,27 +1,22 @@
-"""What an exported model computes, from pixels as they were scanned to probabilities."""
+"""What an exported Gleason model computes, from pixels as they were scanned to probabilities."""
 
-from gleason_jax.common.vocabulary import CELL_UM, CLASSES, NON_TUMOR, WINDOW_CELLS, Context
-from gleason_jax.exports.densenet import densenet_logits
+from gleason_jax.common.vocabulary import CLASSES, NON_TUMOR, WINDOW_CELLS, Context
 from gleason_jax.exports.graph import Tensor, by_channel, joined
-from gleason_jax.exports.preparation import Prepared, SlideColors, has_he_hues, prepare
+from gleason_jax.exports.preparation import Prepared, SlideColors, in_whole_cells, prepare
 from gleason_jax.exports.vit import encoder_logits
 from gleason_jax.exports.xception import TissueMask, xception_logits
-from gleason_jax.models.classifier import Classifier
 from gleason_jax.models.model import Model, ModelSettings
 from gleason_jax.networks.vit.architecture import EncoderArchitecture
 from gleason_jax.networks.xception.architecture import STRIDE
 from gleason_jax.slides.tiles import GLASS
 
 _ON_GLASS = by_channel([number == NON_TUMOR for number in range(len(CLASSES))])
-_MASK_MPP = 4
-# Gaps of up to twice this many of the mask's pixels are clefts and lumens, which belong to the tissue.
-_CLEFT_REACH = 8
 
 
 def cell_probabilities(model: Model, pixels: Tensor, size: Tensor, colors: SlideColors | None) -> Tensor:
     """`[n, classes, rows, columns]` for `pixels` of this `size`. A cell without tissue is non-tumor with certainty."""
     settings = model.settings
-    pixels, size = _in_whole_cells(pixels, size, settings.cell_px)
+    pixels, size = in_whole_cells(pixels, size, settings.cell_px)
     prepared = prepare(pixels, settings.cell_px, settings.stain_target, colors)
     return _probabilities(_cell_logits(model, prepared, size), prepared.tissue)
 
@@ -35,21 +30,6 @@ def middle_probabilities(model: Model, pixels: Tensor, side_cells: int, colors: 
     prepared, seen_px = prepare(pixels, settings.cell_px, settings.stain_target, colors), window_px(settings)
     window = prepared.pixels.part((side_px - seen_px) // 2, (side_px + seen_px) // 2, 2, 3)
     return _probabilities(window_logits(model, window), prepared.tissue.part(middle, middle + 1, 2, 3))
-
-
-def patch_probabilities(classifier: Classifier, pixels: Tensor, size: Tensor, colors: SlideColors | None) -> Tensor:
-    """`[n, 2, 1, 1]`, from the mean logit over each patch's tissue."""
-    mpp = classifier.settings.mpp
-    cell_px = round(CELL_UM / mpp)
-    whitened = prepare(_in_whole_cells(pixels, size, cell_px)[0], cell_px, None, colors).pixels
-    whitened = whitened.then("Slice", [0, 0], size / [STRIDE] * [STRIDE], [2, 3])
-    step = round(_MASK_MPP / mpp)
-    is_stained = has_he_hues(GLASS - whitened.block_mean(step)).sum_around(1) > 4
-    is_tissue = ~(~is_stained.max_around(_CLEFT_REACH)).max_around(_CLEFT_REACH)
-    # A patch without any tissue is judged as a whole.
-    shares = is_tissue.block_mean(STRIDE // step) + 1e-6
-    first = ((densenet_logits(classifier.weights, whitened) * shares).sum(2, 3) / shares.sum(2, 3)).then("Sigmoid")
-    return joined([first, 1 - first], 1)
 
 
 def context_of(settings: ModelSettings) -> Context:
@@ -93,12 +73,6 @@ def _cell_logits(model: Model, prepared: Prepared, size: Tensor) -> Tensor:
 
 def _probabilities(logits: Tensor, tissue: Tensor) -> Tensor:
     return tissue.choose(logits.then("Softmax", axis=1), _ON_GLASS)
-
-
-def _in_whole_cells(pixels: Tensor, size: Tensor, cell_px: int) -> tuple[Tensor, Tensor]:
-    """The pixels with glass added below and to the right, and their new size."""
-    padded = (size + [cell_px - 1]) / [cell_px] * [cell_px]  # noqa: RUF005
-    return pixels.then("Pad", joined([[0] * 6, padded - size], 0), GLASS), padded
 
 
 def _windows(pixels: Tensor, size: Tensor, cell_px: int, side_px: int) -> Tensor:
