@@ -166,7 +166,9 @@ def without_secrets(text: str) -> str:
         is_open = isinstance(url, Path) or (not url.login and url.shown_query.lstrip("?") == url.query)
         return found[0] if is_open else str(url)
 
-    text = _URL_IN_TEXT.sub(cleaned, text) if ":/" in text else text
+    if "?" not in text and ":/" not in text:
+        return text
+    text = _URL_IN_TEXT.sub(cleaned, text)
     # Of a link that has lost its scheme.
     return _QUERY_IN_TEXT.sub(lambda found: "" if queries.has_signature(found[1]) else found[0], text)
 
@@ -176,4 +178,4 @@ def name_without_secrets(name: str) -> str:
     if ":/" in name and isinstance(url := locate(name), Url) and (url.login or url.query):
         return str(url)
     path, *query = _QUERY_START.split(name, maxsplit=1)
-    return path + queries.shown(path, query[0]) if query else name
+    return without_secrets(path) + (queries.shown(path, query[0]) if query else "")

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from gleason_jax.common.errors import RunError, UsageError
 from gleason_jax.common.extras import needing_extra
+from gleason_jax.common.remote.patience import giving_up_after
 from gleason_jax.common.vocabulary import Context, Precision
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.inference.engine import Engine
@@ -41,7 +42,8 @@ class _Actor:
 
     def finish(self, requests: Sequence[SlideRequest]) -> tuple[list[FinishedSlide], StageClock]:
         clock = StageClock()
-        return [finished for _, finished in self._worker.finish(requests, clock, lambda _: None)], clock
+        with giving_up_after(self._worker.timeout):
+            return [finished for _, finished in self._worker.finish(requests, clock, lambda _: None)], clock
 
 
 class Cluster:

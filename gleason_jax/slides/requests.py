@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gleason_jax.common.errors import UsageError
-from gleason_jax.common.locations import Location, Url, full_name
+from gleason_jax.common.locations import Location, Url, full_name, name_without_secrets
 from gleason_jax.slides.buckets import is_folder, slides_in_bucket
 from gleason_jax.slides.folders import is_dicom, parts_of, slides_in
 from gleason_jax.slides.links import told_apart
@@ -68,7 +68,7 @@ def _requests_in(source: Location) -> Iterator[SlideRequest]:
     elif isinstance(source, Url) or os.path.exists(source):
         yield SlideRequest(source)
     else:
-        raise UsageError(f"{source} does not exist.")
+        raise UsageError(f"{name_without_secrets(str(source))} does not exist.")
 
 
 def _slides_but_masks(folder: Location) -> list[Location]:

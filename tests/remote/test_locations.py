@@ -84,6 +84,7 @@ def test_text_changes_only_where_a_link_may_hold_a_secret():
     assert without_secrets(plain) == plain
     assert without_secrets(f"(https://a:{SECRET}@lab.example/a.png?{AWS}), too") == "(https://lab.example/a.png), too"
     assert name_without_secrets(f"lab.example/a.svs?{AWS}") == "lab.example/a.svs"
+    assert name_without_secrets(f"<https://a:{SECRET}@lab.example/a.svs>") == "<https://lab.example/a.svs>"
 
 
 def test_a_manifest_gives_the_whole_link_to_the_reader_alone(tmp_path):

@@ -85,7 +85,7 @@ def in_own_words(error: Exception) -> RemoteError:
     causes = list(_causes(error))
     kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
-        return RemoteError("the server's certificate is not trusted; name your authority's file in SSL_CERT_FILE")
+        return RemoteError("the server's certificate is not trusted; set SSL_CERT_FILE, or for S3 AWS_CA_BUNDLE")
     if kinds & _BAD_URL:
         return RemoteError("the URL is not valid")
     if "TooManyRedirects" in kinds:
