@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.locations import Location, Url
 from gleason_jax.common.remote.file import files_below, version
-from gleason_jax.common.remote.versions import MissingError, RemoteError
+from gleason_jax.common.remote.versions import MissingError, RefusedError, RemoteError
 from gleason_jax.slides.folders import ALL_SUFFIXES, DICOM_SUFFIXES, RESULTS_MARKER, folders_left_out, slides_among
 from gleason_jax.tables import TABLE_SUFFIXES
 
@@ -24,8 +24,8 @@ def is_folder(url: Url) -> bool:
     try:
         version(url, anew=True)
     except RemoteError as error:
-        # Without the right to list a bucket, a missing object is a refusal too.
-        return isinstance(error, MissingError)
+        # To a user who may list only some folders, a missing object is a refusal too.
+        return isinstance(error, MissingError | RefusedError)
     return False
 
 

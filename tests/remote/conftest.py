@@ -1,5 +1,6 @@
 import logging
 import os
+import socket
 import tempfile
 import zipfile
 
@@ -23,6 +24,11 @@ def s3():
         yield server
 
 
+def _loopback(host):
+    assert host == "127.0.0.1", f"a test would ask {host}"
+    return host
+
+
 @pytest.fixture(scope="package", autouse=True)
 def only_loopback():
     """No library may ask a cloud or a metadata service, in this process or in one that it starts."""
@@ -32,6 +38,8 @@ def only_loopback():
         for name, value in (servers.settings() | {"AWS_SECRET_ACCESS_KEY": SECRET}).items():
             patch.setenv(name, value)
         patch.setattr(fsspec.config, "conf", {"gs": {"token": "anon"}})
+        look_up = socket.getaddrinfo
+        patch.setattr(socket, "getaddrinfo", lambda host, *rest, **more: look_up(_loopback(host), *rest, **more))
         while readers._idle:
             readers._idle.pop().process.kill()
         yield

@@ -202,6 +202,14 @@ def test_a_link_is_sent_as_it_was_signed_and_its_login_to_no_other_server(web, s
     assert not any("authorization" in request.headers for request, _ in web.log)
 
 
+def test_a_login_may_come_from_netrc_and_a_link_s_own_goes_first(web, link, tmp_path, monkeypatch):
+    (netrc := tmp_path / "netrc").write_text("machine 127.0.0.1 login bob password b")
+    monkeypatch.setenv("NETRC", str(netrc))
+    for login, sent in (("", "Basic Ym9iOmI="), ("ann:a@", "Basic YW5uOmE=")):
+        pixels(link.replace("//", f"//{login}"))
+        assert web.log[-1][0].headers["authorization"] == sent
+
+
 def test_tiles_are_asked_for_at_once(web, site):
     """No tile is sent until four requests are open, which would never be if they came one after another."""
     slide = drawing.write_slide(site / "a.tif", drawing.texture(512, 512), 2, compression=None)
@@ -284,6 +292,15 @@ def test_s3_names_its_failures_and_reads_a_public_bucket_without_keys(bucket, sl
     assert "credentials cannot be used (ProfileNotFound)" in failure("s3://slides/odd/c.tif")
 
 
+def test_s3_follows_a_bucket_to_its_region(bucket, slide):
+    bucket.bucket.put("far.tif", slide.read_bytes())
+    moved = Response(301, b"<Error><Code>PermanentRedirect</Code></Error>", {"x-amz-bucket-region": "eu-west-1"})
+    bucket.application = lambda request: (
+        bucket.bucket(request) if "/eu-west-1/" in request.headers["authorization"] else moved
+    )
+    np.testing.assert_array_equal(pixels(f"s3://far:{SECRET}@slides/far.tif"), pixels(slide))
+
+
 def test_a_bucket_s_folder_has_the_slides_of_the_same_folder_on_disk(bucket, site):
     names = "a.svs a.png a_mask.tiff .b.svs c.mrxs c/d.tif e/f.jpg e/g/h.ndpi i.zarr/0.tif out/results.jsonl out/j.png"
     for name in names.split():
@@ -293,12 +310,16 @@ def test_a_bucket_s_folder_has_the_slides_of_the_same_folder_on_disk(bucket, sit
     bucket.bucket.put("tree/e/", b"")
     bucket.bucket.put("tree2/k.svs", b"0")
     expected = [f"s3://slides/tree/{path.relative_to(site)}" for path in slides_in(site)]
-    for folder in ("s3://slides/tree", "s3://slides/tree/"):
+    for folder, fault in (("s3://slides/tree", None), ("s3://slides/tree/", Response(503))):
+        misbehave(bucket, always(fault), lambda number: number == 0)
         assert [str(request.path) for request in collect_requests([locate(folder)])] == expected
     assert len(expected) == 5
     for folder, message in (("s3://slides/tre", "no slides in"), ("s3://absent/", "no slides in|no such bucket")):
         with pytest.raises(UsageError, match=message):
             collect_requests([locate(folder)])
+    bucket.application = lambda _: Response(403, EXPIRED)
+    with pytest.raises(UsageError, match="s3://slides/tree cannot be listed: the server refuses access"):
+        collect_requests([locate("s3://slides/tree")])
 
 
 def test_google_cloud_storage_s_emulator(slide, monkeypatch):

@@ -17,7 +17,7 @@ _PAGE_START = re.compile(rb"(\xef\xbb\xbf)?\s*<")
 _ERROR_BYTES = 4096
 # Errors of aiohttp and botocore, by name, since botocore may not be installed.
 _BAD_URL = frozenset({"InvalidURL", "ParamValidationError", "NonHttpUrlClientError"})
-_BAD_CREDENTIALS = re.compile(r"Credential|Profile|Token|SSO|ConfigParse|Refresh|HttpError|NonRetryable")
+_BAD_CREDENTIALS = re.compile(r"Credential|Profile|Token|SSO|ConfigParse|Refresh|NonRetryable")
 
 
 class PassingError(RemoteError):
@@ -92,8 +92,9 @@ def in_own_words(error: Exception) -> RemoteError:
         return RemoteError("the server redirects in a circle, as it may for a login")
     if any(map(_BAD_CREDENTIALS.search, kinds)):
         return RemoteError(f"the credentials cannot be used ({type(error).__name__})")
-    if isinstance(error, PermissionError):
-        return RefusedError("the server refuses access (403 Forbidden)")
+    # As s3fs and gcsfs say it of a listing.
+    if isinstance(error, PermissionError) or str(error).startswith("Forbidden") or vars(error).get("code") == 401:
+        return RefusedError("the server refuses access; credentials are missing, wrong or expired")
     if isinstance(error, FileNotFoundError):
         return MissingError("the server has no such bucket (404 Not Found)")
     if isinstance(error, TimeoutError):

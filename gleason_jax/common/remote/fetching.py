@@ -11,7 +11,7 @@ from gleason_jax.common.locations import Url
 from gleason_jax.common.remote import answers, schemes
 from gleason_jax.common.remote.answers import PassingError, read_up_to
 from gleason_jax.common.remote.schemes import Answer
-from gleason_jax.common.remote.trying import all_of, ask, once, wait_for
+from gleason_jax.common.remote.trying import all_of, ask, listing, wait_for
 from gleason_jax.common.remote.versions import ChangedError, RemoteError, Span, Version
 
 START_BYTES = 1024
@@ -97,7 +97,7 @@ def write(file: IO[bytes], block: bytes) -> None:
 def list_files(url: Url) -> list[str]:
     """The paths of all objects below a bucket's folder."""
     schemes.load_library(url)
-    return wait_for(once(lambda: schemes.list_files(url)))
+    return wait_for(listing(url))
 
 
 async def _checked(answer: Answer, version: Version) -> Span | None:

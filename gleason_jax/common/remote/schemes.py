@@ -79,11 +79,18 @@ async def _get_gs(url: Url, byte_range: str | None) -> AsyncIterator[Answer]:
 
 
 @asynccontextmanager
-async def _get_http(address: str, byte_range: str | None, headers: dict[str, str]) -> AsyncIterator[Answer]:
-    system = _http()
-    headers = {**system.kwargs.get("headers", {}), **headers, "Accept-Encoding": "identity"}
+async def _get_http(address: str, byte_range: str | None, credentials: dict[str, str]) -> AsyncIterator[Answer]:
+    system, target = _http(), yarl.URL(address, encoded=True)
+
+    # Added last, since aiohttp refuses such a header beside a login from .netrc. No redirect takes them elsewhere.
+    async def authorize(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+        if request.url.origin() == target.origin():
+            request.headers.update(credentials)
+        return await send(request)
+
+    headers = {**system.kwargs.get("headers", {}), "Accept-Encoding": "identity"}
     headers |= {"Range": byte_range} if byte_range else {}
-    async with (await system.set_session()).get(yarl.URL(address, encoded=True), headers=headers) as response:
+    async with (await system.set_session()).get(target, headers=headers, middlewares=(authorize,)) as response:
         named = {name.lower(): value for name, value in response.headers.items()}
         yield Answer(response.status, named, response.content.read)
 

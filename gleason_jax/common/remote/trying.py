@@ -22,6 +22,7 @@ Result = TypeVar("Result")
 TRIES = 12
 FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 4.0
 _STALLS_A_TIMEOUT = 4
+_LISTING_TIMEOUTS = 2
 # A trickle is no progress.
 _PROGRESS_BYTES = 1 << 14
 # Once a server has not answered any try, its other files get two tries each for this long, or until it answers.
@@ -77,26 +78,23 @@ async def ask(url: Url, span: Span | None, take: Callable[[Answer], Awaitable[Re
 
             return await take(answer._replace(read=read))
 
-    return await _persist(url, attempt)
+    return await _persist(url, attempt, patience.timeout() / _STALLS_A_TIMEOUT)
 
 
-async def once(work: Callable[[], Awaitable[Result]]) -> Result:
-    """For a listing, which the file systems retry themselves."""
-    try:
-        async with asyncio.timeout(10 * patience.timeout()):
-            return await work()
-    except Exception as error:  # Each library has error types of its own.
-        failure = in_own_words(error)
-    raise failure
+async def listing(url: Url) -> list[str]:
+    """It shows no progress, and a large one takes many requests, so each try has much longer."""
+    return await _persist(url, lambda _has_progressed: schemes.list_files(url), _LISTING_TIMEOUTS * patience.timeout())
 
 
-async def _persist(url: Url, attempt: Callable[[Callable[[], None]], Awaitable[Result]]) -> Result:
+async def _persist(
+    url: Url, attempt: Callable[[Callable[[], None]], Awaitable[Result]], stall_seconds: float
+) -> Result:
     slots = _slots.setdefault(url.host, asyncio.Semaphore(schemes.REQUESTS_AT_ONCE))
     tries = stalls = 0
     while True:
         try:
             async with slots:
-                return await _in_time(attempt)
+                return await _in_time(attempt, stall_seconds)
         except PassingError as error:
             failure: RemoteError = error
         except RemoteError:
@@ -117,7 +115,6 @@ async def _persist(url: Url, attempt: Callable[[Callable[[], None]], Awaitable[R
         )
 
 
-async def _in_time(attempt: Callable[[Callable[[], None]], Awaitable[Result]]) -> Result:
-    seconds = patience.timeout() / _STALLS_A_TIMEOUT
+async def _in_time(attempt: Callable[[Callable[[], None]], Awaitable[Result]], seconds: float) -> Result:
     async with asyncio.timeout(seconds) as limit:
         return await attempt(lambda: limit.reschedule(asyncio.get_running_loop().time() + seconds))
