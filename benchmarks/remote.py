@@ -77,7 +77,7 @@ def main(slides: int = 24, latency_ms: float = 30, rounds: int = 2, cold: bool =
             "s3_from_file_server": (plain, in_bucket),
             "s3_from_moto": (moto, in_bucket),
         }
-        times, grades, served = defaultdict(list), {}, {}
+        times, grades, served = defaultdict[str, list[float]](list), {}, {}
         # The first round, on a few slides, compiles and starts the readers.
         for number in range(rounds + 1):
             for way, (os.environ["AWS_ENDPOINT_URL"], inputs) in ways.items():

@@ -146,7 +146,7 @@ def locate(name: "str | os.PathLike[str] | Url") -> Location:
     return Url(_ALIASES.get(scheme, scheme), found["host"], path, query, found["login"] or "", shown_query)
 
 
-def local_path(name: "str | os.PathLike[str]") -> Path:
+def local_path(name: "str | os.PathLike[str] | Url") -> Path:
     """For what cannot lie at a URL, which `Path` would take for a folder named `s3:`."""
     if isinstance(location := locate(name), Url):
         raise UsageError(f"{location} is a URL. Only slides and their tables can be; this must be on a disk.")

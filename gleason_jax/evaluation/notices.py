@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from gleason_jax.common.locations import local_path
 from gleason_jax.evaluation.study import Study
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.models.model import Model
@@ -12,7 +13,7 @@ from gleason_jax.slides.folders import RESULTS_MARKER
 def model_notices(study: Study, model: Model, is_named: bool, results: Iterable[SlideResult] = ()) -> list[str]:
     """From the `results` at hand, from the results folder that holds the grades, or from `model` if it gave them."""
     labels = {slide.row["model"] for slide in study.slides}
-    folder = study.slides[0].row.table.parent
+    folder = local_path(study.slides[0].row.table).parent
     if any(labels) and (folder / RESULTS_MARKER).is_file():
         results = [row.result for row in ResultStore(folder).rows()]
     notices = {result.notice for result in results if result.model in labels}

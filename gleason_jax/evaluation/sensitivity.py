@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import local_path
 from gleason_jax.evaluation.agreement import agreement
 from gleason_jax.evaluation.study import Study, StudySlide
 from gleason_jax.grading.fitting import MIN_SLIDES_A_GRADE, GradedCells, fit_second_stage, scarce_grades
@@ -22,7 +23,7 @@ _GRID = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 def heatmap_path(slide: StudySlide) -> Path:
-    return slide.row.table.parent / slide.row["heatmap"]
+    return local_path(slide.row.table).parent / slide.row["heatmap"]
 
 
 def _heatmap(slide: StudySlide) -> Heatmap:

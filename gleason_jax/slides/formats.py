@@ -123,7 +123,7 @@ def _read_one_file(
     if not start:
         raise DamagedSlideError("it is empty")
     if _PICTURE_START.match(start) or (suffix in PICTURE_SUFFIXES and not start.startswith(_TIFF_STARTS)):
-        with on_disk(path, remote and remote.version) as picture:
+        with on_disk(path, remote.version if remote else None) as picture:
             return "Pillow", [Scene(open_picture(picture).levels, None)], (0, 0)
     if suffix not in OPENSLIDE_SUFFIXES:
         if suffix not in TIFF_SUFFIXES and not start.startswith(_TIFF_STARTS):
@@ -134,7 +134,9 @@ def _read_one_file(
     from gleason_jax.slides.vendors import openslide_scenes
 
     try:
-        return "OpenSlide", *openslide_scenes(stack.enter_context(on_disk(path, remote and remote.version)), stack)
+        return "OpenSlide", *openslide_scenes(
+            stack.enter_context(on_disk(path, remote.version if remote else None)), stack
+        )
     except SlideError:
         # OpenSlide does not recognize a TIFF that is cut off, and this says so.
         if start.startswith(_TIFF_STARTS):

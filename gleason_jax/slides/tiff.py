@@ -67,7 +67,7 @@ def open_tiff(file: BinaryIO | RemoteFile, alone: bool = False) -> TiffFile:
 
     With `alone`, other files that its OME-XML names are not opened.
     """
-    tiff = TiffFile(file, _multifile=not alone)
+    tiff = TiffFile(file, _multifile=not alone)  # type: ignore[arg-type]
     if not tiff.pages:
         raise DamagedSlideError("it is cut off before its first image")
     first = tiff.pages.first
