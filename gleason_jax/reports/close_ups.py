@@ -21,6 +21,8 @@ from gleason_jax.slides.reading import read_squares
 from gleason_jax.slides.slide import Mpp, Slide
 
 CLOSE_UP_UM = WINDOW_CELLS * CELL_UM
+# A cell that is all tissue shows more than a slightly surer one that is mostly glass.
+_FULL_CELL_BONUS = 0.15
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ def plan_close_ups(heatmap: Heatmap, thresholds: Thresholds, count: int, stem: s
     cells, probabilities = heatmap.cell_positions, heatmap.cell_probabilities
     classes = cell_classes(probabilities, thresholds)
     likeliest = likeliest_classes(probabilities, classes)
+    chosen = choose_cells(cells, probabilities, classes, heatmap.cell_tissue_shares, count)
     return [
         CloseUp(
             letter,
@@ -49,15 +52,18 @@ def plan_close_ups(heatmap: Heatmap, thresholds: Thresholds, count: int, stem: s
             reason_for(classes[n], likeliest[n], thresholds),
             "{}-{}-{}.jpg".format(stem, *cells[n]),
         )
-        for letter, n in zip(string.ascii_uppercase, choose_cells(cells, probabilities, classes, count), strict=False)
+        for letter, n in zip(string.ascii_uppercase, chosen, strict=False)
     ]
 
 
-def choose_cells(cells: np.ndarray, probabilities: np.ndarray, classes: np.ndarray, count: int) -> list[int]:
+def choose_cells(
+    cells: np.ndarray, probabilities: np.ndarray, classes: np.ndarray, tissue_shares: np.ndarray, count: int
+) -> list[int]:
     """The surest cell of each pattern, highest first; then of each tumor region still unseen, largest first; then the
     surest tumor left, or what is nearest to it. Only the patterns' close-ups may overlap, since none may be missing."""
     is_tumor = classes != NON_TUMOR
     score = np.where(is_tumor, 1 + probabilities[np.arange(len(cells)), classes], 1 - probabilities[:, NON_TUMOR])
+    score += _FULL_CELL_BONUS * is_tumor * tissue_shares
     patterns = np.unique(classes[is_tumor])[::-1][:count]
     chosen = [int(np.where(classes == pattern, score, -1).argmax()) for pattern in patterns]
     regions = np.zeros(len(cells), int)

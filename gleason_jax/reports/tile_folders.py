@@ -20,7 +20,7 @@ from gleason_jax.common.locations import Location
 from gleason_jax.reports.tiles import TILE_PX, Step, TileGrid, encode_tile, read_tiles
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.slide import Mpp, Pair, Slide
-from gleason_jax.slides.tiles import GLASS
+from gleason_jax.slides.tiles import GLASS, shrink
 
 USUAL_DETAIL_UM = 2.0
 
@@ -78,7 +78,8 @@ def write_tiles(
         slide = Slide(opened.levels, mpp)
         detail_um = coverage.detail_um if coverage else max(slide.size_um) / _OVERVIEW_PX
         grid = TileGrid.down_to(slide.size_px, (_step(mpp[0], detail_um), _step(mpp[1], detail_um)))
-        places = _places_on(coverage, grid) if coverage else list(itertools.product(*map(range, grid.counts(0))))
+        columns, rows = map(range, grid.counts(0))
+        places = _places_on(coverage, grid) if coverage else list(itertools.product(columns, rows))
         cutter = _Cutter(slide, grid, folder)
         cutter.write(len(grid.steps) - 1, places)
     written = TileFolder(grid, cutter.names, cutter.damage)
@@ -128,7 +129,7 @@ class _Cutter:
 
         quarters = np.full((2, TILE_PX // 2, 2, TILE_PX // 2, 3), GLASS, np.uint8)
         for (column, row), own in itertools.groupby(sorted(places, key=quarter), quarter):
-            quarters[row, :, column] = Image.fromarray(self.write(level - 1, list(own))).reduce(2)
+            quarters[row, :, column] = shrink(self.write(level - 1, list(own)), (2, 2))
         return quarters.reshape(TILE_PX, TILE_PX, 3)
 
     def _read(self, places: list[Pair]) -> list[np.ndarray]:

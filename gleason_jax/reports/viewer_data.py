@@ -79,7 +79,8 @@ def whole_percents(probabilities: np.ndarray) -> np.ndarray:
 
 
 def _reasons(thresholds: Thresholds) -> list[str]:
-    return [reason_for(*pair, thresholds) for pair in itertools.product(range(len(CLASSES)), repeat=2)]
+    pairs = itertools.product(range(len(CLASSES)), repeat=2)
+    return [reason_for(called, likeliest, thresholds) for called, likeliest in pairs]
 
 
 def _base64(values: np.ndarray) -> str:

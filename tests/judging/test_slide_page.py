@@ -27,6 +27,7 @@ from gleason_jax.slides.requests import SlideRequest
 from tests import drawing
 from tests.command import run
 from tests.heatmaps import GLASS, SURE, core, heatmap_of, random_heatmap
+from tests.judging.crashing import crash
 from tests.judging.drawn import NO_TISSUE, stored
 from tests.test_cores import STARTER, slide
 
@@ -128,6 +129,13 @@ def test_damage_met_in_close_ups_or_tiles_is_flagged_on_every_page(tmp_path, opt
         assert "crossed out" in page_of(out)[1]["message"] and np.ptp(tile(out, "0-2-0"), axis=2).max() < 4
 
 
+def test_a_decoder_that_crashes_costs_the_slide_its_pictures_and_raises_a_flag(tmp_path, monkeypatch):
+    monkeypatch.setattr("gleason_jax.reports.slide_pixels.write_tiles", crash)
+    out = graded(tmp_path)
+    assert "decoder crashed" in run("report", out).output
+    assert "unreadable file" in page_of(out)[0] and page_of(out)[1]["tiles"] is None
+
+
 def test_a_slide_without_tissue_is_shown_whole(tmp_path):
     path = drawing.write_slide(tmp_path / "s.tif", PIXELS)
     run("report", out := stored(tmp_path / "out", [(SlideRequest(path), NO_TISSUE)]), "--small")
@@ -155,7 +163,8 @@ def test_each_pattern_and_then_each_region_gets_a_close_up_of_its_surest_cell():
     probabilities = SURE[classes] * 0.9
     probabilities[:3] = (0.01, 0.37, 0.62, 0), (0.05, 0.95, 0, 0), (0, 0, 1, 0)
     probabilities[[21, 27]] = (0.08, 0.92, 0, 0), (0.3, 0.7, 0, 0)
-    assert choose_cells(np.argwhere([classes > -1]), probabilities, classes, 5) == [2, 1, 21, 12, 27]
+    shares = np.where(np.arange(30) == 12, 0.2, 1)
+    assert choose_cells(np.argwhere([classes > -1]), probabilities, classes, shares, 5) == [2, 1, 21, 13, 27]
 
 
 @given(st.integers(0, 10**6))

@@ -72,9 +72,9 @@ def test_tissue_and_heatmap_line_up_settings_go_along_and_exports_download(repor
     page.uncheck("[data-layer=GP4]")
     page.fill(".opacity", "80")
     *_, bare_gp4, stronger_gp3 = colors(page, *places)
-    assert bare_gp4[0] > gp4[0] + 30 and stronger_gp3[2] < gp3[2] - 30
+    assert bare_gp4[0] > gp4[0] + 30 and stronger_gp3[2] < gp3[2] - 15
     page.keyboard.press("h")
-    assert colors(page, places[-1])[0, 2] > gp3[2] + 30
+    assert colors(page, places[-1])[0, 2] > gp3[2] + 15
 
     page.get_by_role("link", name="All slides").click()
     page.get_by_role("link", name="b.tif").click()

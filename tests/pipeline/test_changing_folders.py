@@ -98,7 +98,7 @@ def test_what_leaves_the_pixels_alone_leaves_the_result_and_its_pages(grader, la
     touch(Path("in/a.tif"))
     run("report", "out", "--close-ups", 1)
     before = {path: path.read_bytes() for path in Path("out/report").rglob("*.*")}
-    assert sum(path.suffix == ".jpg" for path in before) == 1
+    assert sorted(path.parts[2] for path in before if path.suffix == ".jpg") == ["slides", "tiles"]
     assert grader.grade("in/a.tif", "out").kept == len(networked) == 1
     assert {path: path.read_bytes() for path in before} == before
     monkeypatch.setattr(slide_files, "fingerprint", None)

@@ -1,6 +1,8 @@
 const NO_CELL = 255;
 // Smaller cells would be all outline.
 const SMALLEST_OUTLINED_PX = 7;
+const FAR_CELL_PX = 16;
+const FILM_STRENGTH = 0.65;
 const PLAIN_TISSUE = "#e2b4d2";
 
 const bytesOf = (base64) => Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
@@ -48,25 +50,37 @@ class Cells {
     };
   }
 
-  /** `colors` has an entry for each class, which is null if it is hidden. */
-  fill(pen, camera, colors, opacity) {
-    const [[left, right], [top, bottom]] = gridUnder(camera.box, this.origin, this.pitch, this.counts);
-    if (left === right || top === bottom) return;
-    const part = [left, top, right - left, bottom - top];
-    pen.save();
-    // As a colored film, which keeps nuclei dark.
-    Object.assign(pen, { globalAlpha: opacity, globalCompositeOperation: "multiply", imageSmoothingEnabled: false });
-    pen.drawImage(this.#sheet(colors), ...part, ...camera.deviceBox(this.#box(...part)));
-    pen.restore();
+  /**
+   * `colors` has an entry for each class, which is null if it is hidden. From afar the cells are painted over, so
+   * that no focus is missed. Closer up the paint gives way to a thinner film, which keeps nuclei dark.
+   */
+  tint(pen, camera, colors, opacity) {
+    const closeness = clamp(Math.log2(this.#cellPx(camera) / FAR_CELL_PX) / 2, 0, 1);
+    this.#fill(pen, camera, colors, opacity * (1 - closeness), "source-over");
+    this.#fill(pen, camera, colors, opacity * closeness * FILM_STRENGTH, "multiply");
   }
 
   /** Stands in for the pixels where there are none. */
   fillPlain(pen, camera) {
-    this.fill(pen, camera, this.classes.map(() => PLAIN_TISSUE), 1);
+    this.#fill(pen, camera, this.classes.map(() => PLAIN_TISSUE), 1, "source-over");
+  }
+
+  #cellPx(camera) {
+    return this.pitch[0] * camera.mpp[0] * camera.scale;
+  }
+
+  #fill(pen, camera, colors, globalAlpha, globalCompositeOperation) {
+    const [[left, right], [top, bottom]] = gridUnder(camera.box, this.origin, this.pitch, this.counts);
+    if (left === right || top === bottom || !globalAlpha) return;
+    const part = [left, top, right - left, bottom - top];
+    pen.save();
+    Object.assign(pen, { globalAlpha, globalCompositeOperation, imageSmoothingEnabled: false });
+    pen.drawImage(this.#sheet(colors), ...part, ...camera.deviceBox(this.#box(...part)));
+    pen.restore();
   }
 
   outline(pen, camera, colors, opacity) {
-    if (this.pitch[0] * camera.mpp[0] * camera.scale < SMALLEST_OUTLINED_PX) return;
+    if (this.#cellPx(camera) < SMALLEST_OUTLINED_PX) return;
     const [[left, right], [top, bottom]] = gridUnder(camera.box, this.origin, this.pitch, this.counts);
     const paths = colors.map(() => new Path2D());
     for (let row = top; row < bottom; row++) {

@@ -1,9 +1,9 @@
 // What is drawn over the heatmap: labels, boxes and a reader's regions.
 const INK = "#1c2430";
 
-function drawText(pen, text, x, y, color = INK) {
+function drawText(pen, text, x, y, textAlign) {
   const font = `600 ${13 * devicePixelRatio}px system-ui, sans-serif`;
-  Object.assign(pen, { font, fillStyle: color, strokeStyle: "white", lineWidth: 4 * devicePixelRatio, lineJoin: "round" });
+  Object.assign(pen, { font, textAlign, fillStyle: INK, strokeStyle: "white", lineWidth: 4 * devicePixelRatio, lineJoin: "round" });
   pen.strokeText(text, x, y);
   pen.fillText(text, x, y);
 }
@@ -20,11 +20,12 @@ function drawBox(pen, camera, box, width) {
   drawLine(pen, path, INK, width);
 }
 
-/** A framed label is written inside its box, and any other above it. */
+/** Text stays off the tissue: to the right of a framed box, and to the left of any other. */
 function drawLabel(pen, camera, { box, text, is_framed: isFramed }) {
-  const [x, y] = camera.deviceBox(box);
+  const [x, y, width] = camera.deviceBox(box);
+  const [gap, down] = [6 * devicePixelRatio, 10 * devicePixelRatio];
   if (isFramed) drawBox(pen, camera, box, 1.25);
-  drawText(pen, text, x + (isFramed ? 4 : 0) * devicePixelRatio, y + (isFramed ? 14 : -4) * devicePixelRatio);
+  drawText(pen, text, isFramed ? x + width + gap : x - gap, y + down, isFramed ? "left" : "right");
 }
 
 function drawRegion(pen, camera, { rings, color = INK, label, selected }, isClosed = true) {
@@ -38,7 +39,7 @@ function drawRegion(pen, camera, { rings, color = INK, label, selected }, isClos
   drawLine(pen, path, color, selected ? 4.5 : 2.5);
   if (!label || !rings[0]?.length) return;
   const [x, y] = onCanvas(rings[0].reduce((highest, point) => (point[1] < highest[1] ? point : highest)));
-  drawText(pen, label, x, y - 6 * devicePixelRatio);
+  drawText(pen, label, x, y - 6 * devicePixelRatio, "center");
 }
 
 /** By the even-odd rule, so that a hole is outside. */

@@ -1,5 +1,5 @@
 const SETTINGS_KEY = "gleason-jax view 1";
-const USUAL_SETTINGS = { hidden: ["non-tumor"], opacity: 35, changed: 0 };
+const USUAL_SETTINGS = { hidden: ["non-tumor"], opacity: 45, changed: 0 };
 
 /** Settings from their JSON, or the usual ones if it is anything else. */
 function parseSettings(text) {

@@ -258,7 +258,7 @@ class SlideViewer extends EventTarget {
       t: () => this.nextRegion(event.shiftKey ? -1 : 1),
       h: () => this.#setBare(!this.#isBare),
       escape: this.#stroke && (() => this.#endStroke(false)),
-    }[event.key.toLowerCase()];
+    }[event.key?.toLowerCase()];
     // The arrows are needed to scroll a long page, and by a slider.
     const isPageStill = document.documentElement.scrollHeight <= innerHeight && !event.target.matches?.("[type=radio], [type=range]");
     if (action) action();
@@ -317,10 +317,10 @@ class SlideViewer extends EventTarget {
     this.#tissue.draw(pen, camera, this.#pictures);
     if (!this.#isBare) {
       const colors = CLASSES.map(({ label, color }) => (hidden.includes(label) ? null : color));
-      cells?.fill(pen, camera, colors, opacity / 100);
+      cells?.tint(pen, camera, colors, opacity / 100);
       cells?.outline(pen, camera, colors, Math.min(opacity / 15, 1));
-      cells?.outlineSuspicious(pen, camera);
       if (!hidden.includes(LABELS)) for (const label of this.#slide.labels ?? []) drawLabel(pen, camera, label);
+      cells?.outlineSuspicious(pen, camera);
       if (this.#pointedCell) drawBox(pen, camera, this.#pointedCell.box, 1);
     }
     for (const region of this.#regions) drawRegion(pen, camera, region);

@@ -13,8 +13,9 @@ const VIEWER_HELP = [
 class ViewerControls {
   constructor(container) {
     const button = (name, text, title) => element("button", { type: "button", className: name, title, ariaLabel: title }, text);
+    // Without `autocomplete`, a browser that goes Back would put old values in the inputs.
     const toggle = (name, ...shown) => {
-      const box = element("input", { type: "checkbox" });
+      const box = element("input", { type: "checkbox", autocomplete: "off" });
       box.dataset.layer = name;
       return element("label", {}, box, ...shown, name);
     };
@@ -23,7 +24,7 @@ class ViewerControls {
       made.style.background = color;
       return made;
     };
-    this.opacity = element("input", { type: "range", className: "opacity" });
+    this.opacity = element("input", { type: "range", className: "opacity", autocomplete: "off" });
     this.buttons = {
       hide: button("hide", "Hide", "Hide the heatmap (H)"),
       previous: button("previous-region", "‹", "Previous tumor region (Shift+T)"),
