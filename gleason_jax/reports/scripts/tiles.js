@@ -49,8 +49,8 @@ class Pictures {
       if (this.#settled.has(url) || this.#loading.has(url)) continue;
       const image = new Image();
       this.#loading.set(url, image);
-      // Decoding ahead keeps it out of a frame. A browser may decline, and then decodes when it draws.
-      image.onload = () => image.decode().catch(() => {}).then(() => this.#settle(url, image, image));
+      // Not decoded ahead: Chromium would decode it again for the canvas.
+      image.onload = () => this.#settle(url, image, image);
       image.onerror = () => this.#settle(url, image, null);
       image.src = url;
     }
@@ -108,16 +108,24 @@ class Tissue {
 
   draw(pen, camera, pictures) {
     const sharp = this.sharpTiles(camera);
-    const standIns = [];
+    const layers = [sharp];
     if (sharp.some(({ url }) => pictures.get(url) === undefined)) {
       const own = this.#levelFor(camera);
-      for (let level = this.tiles.steps.length - 1; level >= Math.max(own - 1, 0); level--) {
-        if (level !== own) standIns.push(...this.#tilesOf(level, camera));
+      for (let level = Math.max(own - 1, 0); level < this.tiles.steps.length; level++) {
+        if (level !== own) layers.push(this.#tilesOf(level, camera));
       }
     }
-    for (const { url, box } of [...this.backdrop, ...standIns, ...sharp]) {
-      if (pictures.get(url)) pen.drawImage(pictures.get(url), ...camera.deviceBox(box));
+    // The best comes first, and nothing is painted twice: without a graphics card, each layer would cost a frame.
+    pen.save();
+    for (const { url, box } of [...layers.flat(), ...this.backdrop].filter((one) => pictures.get(one.url))) {
+      const place = camera.deviceBox(box);
+      pen.drawImage(pictures.get(url), ...place);
+      const around = new Path2D();
+      around.rect(0, 0, pen.canvas.width, pen.canvas.height);
+      around.rect(...place);
+      pen.clip(around, "evenodd");
     }
+    pen.restore();
     // Without a mark, tissue that failed to load would pass for glass.
     for (const { url, box } of sharp) if (pictures.get(url) === null) crossOut(pen, camera.deviceBox(box));
   }
