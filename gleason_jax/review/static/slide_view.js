@@ -14,6 +14,7 @@ export class SlideView {
     this.#drafts = drafts;
     this.form = new VerdictForm(this.viewer, drafts);
     this.viewer.addEventListener("tileerror", ({ detail }) => this.#explain(detail.url));
+    byId("model-summary").onclick = ({ target }) => target.dataset.box && this.viewer.show(JSON.parse(target.dataset.box));
   }
 
   /** `nextKey` is the slide to fetch ahead. */
