@@ -1,5 +1,7 @@
 """Given the same checkpoint and pixels, we give the tokens that `record.py` took from timm and transformers."""
 
+import os
+
 import huggingface_hub
 import jax
 import numpy as np
@@ -10,6 +12,7 @@ from gleason_jax.networks.vit.from_timm import timm_layout
 from gleason_jax.networks.vit.from_transformers import transformers_layout
 from gleason_jax.networks.vit.module import VisionTransformer
 from gleason_jax.networks.vit.pretrained import load_encoder
+from gleason_jax.training.recipe import Teacher
 from tests.encoders import seeded
 
 features = nnx.jit(VisionTransformer.__call__)
@@ -46,10 +49,12 @@ def test_a_full_size_pathology_encoder_has_a_place_for_every_tensor(name):
 
 @pytest.mark.parametrize("name", seeded.REAL)
 def test_a_real_encoder_equals_transformers(name):
+    # The larger two are 690 MB, and the tiny networks above already take their ways through the code.
+    is_fetched = name == Teacher().encoder or "GLEASON_JAX_ALL_ENCODERS" in os.environ
     try:
-        huggingface_hub.hf_hub_download(name, "model.safetensors")
+        huggingface_hub.hf_hub_download(name, "model.safetensors", local_files_only=not is_fetched)
     except OSError:
-        pytest.skip("the Hugging Face Hub cannot be reached")
+        pytest.skip("the Hugging Face Hub cannot be reached" if is_fetched else "set GLEASON_JAX_ALL_ENCODERS to fetch")
     encoder = load_encoder(name)
     assert encoder.licence == "apache-2.0"
     network = VisionTransformer(encoder.config, encoder.weights)
