@@ -26,11 +26,16 @@ _SIGNIFICANCE = 0.05
 _log = logging.getLogger(__name__)
 
 
-def check_tumor_is_outlined(sources: Sequence[Source]) -> None:
-    """Refuses slide grades alone, before any slide is read, for commands that judge by labelled tumor cells."""
+def has_grades_alone(sources: Sequence[Source]) -> bool:
+    """Whether the train split has graded tumor, and neither outlines nor patches."""
     training = [source for source in sources if source.split == TRAIN]
     is_graded = any(s.grade_group or (s.case_grade and s.case_grade.group) for s in training)
-    if is_graded and not any(s.is_patch or s.has_outlines for s in training):
+    return is_graded and not any(s.is_patch or s.has_outlines for s in training)
+
+
+def check_tumor_is_outlined(sources: Sequence[Source]) -> None:
+    """Refuses slide grades alone, before any slide is read, for commands that judge by labelled tumor cells."""
+    if has_grades_alone(sources):
         raise UsageError(
             "The data has slide grades alone. This command compares networks by their calls on labelled cells, and "
             "grades do not say where the tumor is. Add an annotation or mask column, or learn from the grades "

@@ -13,6 +13,9 @@ from gleason_jax.common.locations import Location
 from gleason_jax.models.model import Model
 from gleason_jax.slides.labels import Label
 from gleason_jax.training import checks
+from gleason_jax.training.bags.grade_loss import grade_loss
+from gleason_jax.training.bags.kinds import expected_label_counts
+from gleason_jax.training.bags.verdict import Verdict, findings_of, graded_sample
 from gleason_jax.training.data.cases import assign_folds, train_split
 from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions
@@ -38,21 +41,23 @@ def tune(
 ) -> tuple[Recipe, float]:
     """Tunes the refinement stage until `trials` are done, and writes the best recipe to `recipe.json`.
 
-    Returns it with its held-out loss. Pre-training and the teacher are trained once, for all trials.
+    Returns it with its held-out loss: that of the labelled cells or, with slide grades alone, that of the grades.
+    Pre-training and the teacher are trained once, for all trials.
     """
     with needing_extra("tune", "Tuning"):
         import optuna
         from optuna.storages.journal import JournalFileBackend
     recipe = inherit(recipe, start).changed({"pretraining": None}) if start else recipe
     recipe = with_teacher_settled(recipe, workspace.begun_recipe("tuning"))
-    checks.check_tumor_is_outlined(sources := find_sources(data, options))
-    images = workspace.load_images(sources, recipe, options)
-    training = train_split(images)
-    fold_of = assign_folds(training, recipe.folds, recipe.seed)
+    images = workspace.load_images(sources := find_sources(data, options), recipe, options)
+    training, by_grades = train_split(images), checks.has_grades_alone(sources)
+    fold_of = assign_folds(training, recipe.folds, recipe.seed, expected_label_counts if by_grades else None)
     check_folds(training, fold_of, [0], checks.excused_patterns(workspace, "tuning"), start)
     is_held = fold_of == 0
     fitted, held = list(compress(training, ~is_held)), unseen_by(start, list(compress(training, is_held)))
-    checks.check_classes(checks.label_counts(held), checks.PATTERNS, "The held-out fold, less the cases seen before,")
+    held = graded_sample(held) if by_grades else held
+    counts = checks.learnable_counts(held) if by_grades else checks.label_counts(held)
+    checks.check_classes(counts, checks.PATTERNS, "The held-out fold, less the cases seen before,")
     workspace.claim(
         "tuning",
         {
@@ -84,14 +89,23 @@ def tune(
         except TrainingError:
             study.tell(trial, state=states.PRUNED)
         else:
-            held_out = list(hold_out(Model(settings, members), "tissue", held))
-            trial.set_user_attr("scores", score_cells(held_out))
-            study.tell(trial, balanced_loss(held_out))
+            model = Model(settings, members)
+            held_out = list(hold_out(model, "tissue", held))
+            if by_grades:
+                classify = {one.image: one.probabilities for one in held_out}.__getitem__
+                verdict = Verdict(findings_of(classify, held, start or model), start)
+                trial.set_user_attr("findings", verdict.problems_by_pattern())
+                study.tell(trial, grade_loss(classify, held))
+            else:
+                trial.set_user_attr("scores", score_cells(held_out))
+                study.tell(trial, balanced_loss(held_out))
         workspace.on_progress("Trials", done + 1, trials)
     if not study.get_trials(states=(states.COMPLETE,)):
         raise TrainingError("Every trial's loss stopped being finite. Start from a lower learning rate.")
-    scores = study.best_trial.user_attrs.get("scores", {})
-    checks.accept(checks.cell_problems(scores, "the best trial's held-out cells", workspace.without), workspace)
+    found = study.best_trial.user_attrs
+    problems = checks.cell_problems(found.get("scores", {}), "the best trial's held-out cells", workspace.without)
+    problems += [problem for pattern, problem in found.get("findings", ()) if pattern not in workspace.without]
+    checks.accept(problems, workspace)
     stage = _suggest(optuna.trial.FixedTrial(study.best_params), recipe.stage_of(0))
     best = recipe.changed({"refinement": [stage.model_dump()]})
     write_json(workspace.out / "recipe.json", best.model_dump(mode="json"))

@@ -3,18 +3,23 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gleason_jax.models.folder import load_model, save_model
 from gleason_jax.tables.grades import GRADE_GROUPS, StatedGrade
+from gleason_jax.training import tuning
+from gleason_jax.training.bags.grade_loss import grade_loss
 from gleason_jax.training.bags.refining import classifier_of
 from gleason_jax.training.bags.verdict import Finding, Verdict
 from gleason_jax.training.data.cell_store import CellStore
 from gleason_jax.training.data.discovery import find_sources
-from gleason_jax.training.data.source import DataOptions
+from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.held_out import cell_scores
+from gleason_jax.training.presets import load_recipe
 from tests.command import run
 from tests.training import lab
 
@@ -82,6 +87,41 @@ def test_grades_that_say_nothing_of_the_slides_give_no_model(folder, tmp_path):
     shuffled = np.random.default_rng(0).permutation(lab.SCORES * 4)
     status, output = train(folder, range(20), tmp_path / "shuffled", grades=shuffled, steps=20)
     assert status == 1 and "guessing" in output and not (tmp_path / "shuffled" / "model.json").exists()
+
+
+def test_tuning_on_grades_alone_prefers_the_trial_whose_cells_bear_them_out(folder, tmp_path, monkeypatch):
+    pytest.importorskip("optuna")
+    good, rates = load_model(folder / "first").members[0], []
+    trials = [good | {"head.bias": np.float32([99, 0, 0, 0])}, good, good | {"head.bias": np.float32([0, 0, 0, 9])}]
+
+    def train_fold(_fold, _images, _pretraining, _workspace, recipe, *_, **__):
+        rates.append(recipe.stage_of(0).optimizer.rate)
+        return (trials[len(rates) - 1],)
+
+    monkeypatch.setattr(tuning, "train_fold", train_fold)
+    words = "tune", folder / "first.csv", "--recipe", folder / "first.json", "--cache", folder / "cells"
+    result = run(*words, "--out", tmp_path, "--trials", 1)
+    assert result.exit_code == 1 and "0% of the held-out tumor slides" in " ".join(result.output.split())
+    result = run(*words, "--out", tmp_path, "--trials", 3)
+    assert result.exit_code == 0, result.output
+    assert load_recipe(tmp_path / "recipe.json").stage_of(0).optimizer.rate == rates[1]
+
+
+@pytest.mark.parametrize(
+    ("grade", "chances"),
+    [
+        (StatedGrade(0), (0.1, 0.3, 0.6)),
+        (StatedGrade(2), (0.9, 0.7, 0.6)),
+        (StatedGrade(4, score=(4, 4)), (0.9, 0.7, 0.6)),
+        # It may be 4+4 or 3+5.
+        (StatedGrade(4), (0.9, 0.7)),
+        (StatedGrade(5), (0.9, 0.7, 0.4)),
+    ],
+)
+def test_the_loss_of_a_grade_asks_only_what_the_grade_answers(grade, chances):
+    cells = np.array([(0.1, 0.2, 0.3, 0.4)] * 3 + [(1, 0, 0, 0)] * 50)
+    slide = SimpleNamespace(source=Source(Path("a"), grade_group=grade.group, score=grade.score))
+    assert grade_loss(lambda _: cells, [slide]) == pytest.approx(-np.log(chances).mean())
 
 
 def findings():

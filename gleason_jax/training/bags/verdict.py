@@ -88,6 +88,10 @@ class Verdict:
 
     def problems(self, excused: Sequence[str]) -> list[str]:
         """What shows calls at chance level, or a class that was not learned. The start's known patterns are spared."""
+        return [problem for pattern, problem in self.problems_by_pattern() if pattern not in excused]
+
+    def problems_by_pattern(self) -> list[tuple[str | None, str]]:
+        """All `problems`, each after the pattern that it is about, if any."""
         is_tumor = np.array([bool(finding.stated.group) for finding in self.findings], bool)
         odds = np.array([finding.tumor_odds for finding in self.findings])
         problems = []
@@ -99,8 +103,8 @@ class Verdict:
         for name in ("non-tumor", "tumor"):
             if (recall := scores[f"recall_{name}"]) is not None and recall < checks.MIN_RECALL:
                 problems.append(f"it finds {recall:.0%} of the held-out {name} slides")
-        spared = {*excused, *checks.patterns_of(self.start)}
-        return problems + [problem for pattern, problem in self._unlearned().items() if pattern not in spared]
+        unlearned = [one for one in self._unlearned().items() if one[0] not in checks.patterns_of(self.start)]
+        return [*((None, problem) for problem in problems), *unlearned]
 
     def _unlearned(self) -> dict[str, str]:
         tumors, scores, problems = [f for f in self.findings if f.stated.group], slide_scores(self.findings), {}
