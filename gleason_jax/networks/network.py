@@ -21,6 +21,10 @@ class Network(nnx.Module):
         """
         raise NotImplementedError
 
+    def fine_map(self, pixels: jax.Array, tissue: jax.Array) -> jax.Array:
+        """The logits with at least 2 × 2 places a cell. Their mean over a cell is the same."""
+        return self(pixels, tissue)
+
     def weights(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(variable[...]) for name, variable in self._variables().items()}
 

@@ -1,5 +1,6 @@
 """Function matching: the student gives a teacher's answer on the same augmented pixels, and sees no label."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -28,21 +29,35 @@ class MatchingObjective:
 
     def __call__(self, network: Network, teachers: Sequence[Network], sheets: Sheet, key: jax.Array) -> jax.Array:
         orient_key, mix_key, look_key, teacher_key, student_key = jax.random.split(key, 5)
-        sheets, is_blank = self._mixed(mix_key, orient(orient_key, sheets))
+        sheets, blank = self._mixed(mix_key, orient(orient_key, sheets))
         sheets = jax.lax.optimization_barrier(change_look(look_key, sheets, self.augmentation))
         pixels, visible, grid = jnp.asarray(sheets.pixels), jnp.asarray(sheets.visible), sheets.visible.shape[1:]
-        opinions = [lambda teacher=teacher: cell_means(teacher(pixels, visible), grid) for teacher in teachers]
-        opinion = jax.nn.softmax(jax.lax.switch(jax.random.randint(teacher_key, (), 0, len(teachers)), opinions))
-        # No teacher was trained on bare glass.
-        targets = jnp.where(is_blank, jax.nn.one_hot(NON_TUMOR, len(CLASSES)), jax.lax.stop_gradient(opinion))
+        share = self.matching.quarters_share
+        finest = tuple(2 * cells for cells in grid) if share else grid
+
+        def logits(one: Network, pixels: jax.Array) -> jax.Array:
+            return cell_means(one.fine_map(pixels, visible) if share else one(pixels, visible), finest)
+
+        opinions = [functools.partial(logits, teacher, pixels) for teacher in teachers]
+        opinion = jax.lax.stop_gradient(jax.lax.switch(jax.random.randint(teacher_key, (), 0, len(teachers)), opinions))
         if self.cell_px:
             sheets = sheets._replace(pixels=at_cell_px(pixels, grid, self.cell_px))  # type: ignore[arg-type]
         own = jax.lax.optimization_barrier(change_look(student_key, sheets, self.matching.student).pixels)
-        losses = optax.kl_divergence(jax.nn.log_softmax(cell_means(network(own, visible), grid)), targets)
+        answer = logits(network, own)
+
+        def divergence(places: tuple[int, ...]) -> jax.Array:
+            """Each cell's, as the mean over its places on a grid of so many rows and columns."""
+            targets = jax.nn.softmax(cell_means(opinion, places))
+            # No teacher was trained on bare glass.
+            targets = jnp.where(cell_means(blank, places) > 0.99, jax.nn.one_hot(NON_TUMOR, len(CLASSES)), targets)
+            losses = optax.kl_divergence(jax.nn.log_softmax(cell_means(answer, places)), targets)
+            return cell_means(losses[..., None], grid)[..., 0]
+
+        losses = (1 - share) * divergence(grid) + share * divergence(finest)
         return (losses * sheets.tissue).sum() / jnp.maximum(sheets.tissue.sum(), 1)
 
     def _mixed(self, key: jax.Array, sheets: Sheet) -> tuple[Sheet, jax.Array]:
-        """Blends some tiles with the previous sheet, and blanks some. Also gives the cells that are wholly blank."""
+        """Blends some tiles with the previous sheet, and blanks some. Also gives 1 for each blank pixel."""
         pixels = jnp.asarray(sheets.pixels, jnp.float32)
         tiles = Tiles(jnp.asarray(sheets.tiles), pixels.shape[2])
         for_mixing, amounts, for_blanking = jax.random.uniform(key, (3, *tiles.shape))
@@ -51,4 +66,4 @@ class MatchingObjective:
         )
         amount, blank = tiles.spread(by_tile)[..., None]
         pixels = jnp.where(blank > 0, GLASS, pixels + amount * (jnp.roll(pixels, 1, 0) - pixels))
-        return sheets._replace(pixels=pixels), cell_means(blank, sheets.visible.shape[1:]) > 0.99  # type: ignore[arg-type]
+        return sheets._replace(pixels=pixels), blank  # type: ignore[arg-type]

@@ -76,7 +76,7 @@ FOR_GPU = Recipe(
     architecture=Architecture(SMALL.architecture.kernels, width=0.5),
     mpp=2.0,
     stain_target=None,
-    teacher=Teacher(),
+    teacher=Teacher().changed({"stage": {"sampling": {"turned_share": 1}}}),
     refinement=(
         Stage(
             steps=4800,
@@ -84,9 +84,13 @@ FOR_GPU = Recipe(
             optimizer=AdamW(rate=4e-3),
             augmentation=ACROSS_LABS,
             sampling=Sampling(
-                class_weights=(0.45, 0.16, 0.2, 0.06, 0.13), unlabelled_weight=0.3, slide_size_power=0.4, reuse=4
+                class_weights=(0.45, 0.16, 0.2, 0.06, 0.13),
+                unlabelled_weight=0.3,
+                slide_size_power=0.4,
+                turned_share=1,
+                reuse=4,
             ),
-            matching=Matching(),
+            matching=Matching(quarters_share=0.5),
         ),
     ),
 )

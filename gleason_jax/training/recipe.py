@@ -48,6 +48,8 @@ class Sampling(Settings):
     edge_share: Share = 0.2
     # Tiles are enlarged or shrunk by up to 1 + zoom.
     zoom: Share = 0.2
+    # The share of tiles and crops that are turned by any angle. All get one of eight orientations.
+    turned_share: Share = 0.0
     # Non-tumor, GP3, GP4, GP5, and tumor of no stated pattern.
     class_weights: tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat, NonNegativeFloat] = (
         1,
@@ -99,6 +101,8 @@ class Matching(Settings):
     # The shares of tiles that are blended with another, and that are bare glass.
     mixed_share: Share = 0.15
     blank_share: Share = 0.05
+    # The share of the loss that is on each quarter of a cell, 64 µm wide, and not on the whole cell.
+    quarters_share: Share = 0.0
     # Further changes to the student's copy, which its answer must not depend on.
     student: Augmentation = Augmentation(
         saturation=0.15, brightness=0.03, contrast=0.1, hue=0.02, stain=0.15, sharpness=0, jpeg=0.5

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from PIL import Image
 
 from gleason_jax.grading.metrics import auc
@@ -19,6 +20,7 @@ from gleason_jax.slides.labels import Label
 from gleason_jax.training import planning, system
 from gleason_jax.training.data.source import DataOptions, Source
 from gleason_jax.training.matching import MatchingObjective
+from gleason_jax.training.objective import cell_means
 from gleason_jax.training.presets import FOR_GPU, MODERN, SMALL
 from gleason_jax.training.recipe import Matching, Recipe, ResNetTeacher
 from gleason_jax.training.stages import stage_task
@@ -136,6 +138,31 @@ def test_matching_asks_one_teacher_a_step_ignores_labels_and_calls_glass_non_tum
         return {round(float(jnp.exp(-loss(key))), 4) for key in jax.random.split(KEY, 12)}
 
     assert losses(0) == {0.2, 0.3} and losses(1) == {0.1}
+
+
+def test_matching_on_quarters_tells_where_in_a_cell_the_tumor_is():
+    def network(*classes):
+        logits = jnp.tile(4 * jax.nn.one_hot(jnp.array(classes).reshape(1, 2, 2), 4), (2, 2, 2, 1))
+        return SimpleNamespace(fine_map=lambda *_: logits)
+
+    def loss(student, share):
+        objective = MatchingObjective(OFF, Matching(blank_share=0, quarters_share=share, student=OFF))
+        return jax.jit(lambda: objective(student, [network(0, 0, 2, 2)], sheets([[3, 0], [0, 0]], 2), KEY))()
+
+    # Where the two disagree, the divergence is 4 (e⁴ - 1) / (e⁴ + 3). Their means over a cell are the same.
+    assert loss(network(0, 2, 0, 2), 0.5) == pytest.approx(0.5 * 0.5 * 3.7222, abs=1e-3)
+    assert loss(network(0, 0, 2, 2), 0.5) == pytest.approx(0, abs=1e-6)
+
+
+def test_an_encoders_quarters_lie_where_their_pixels_do_and_average_to_its_cells(recipe):
+    teacher = fine_tuned.new_network(recipe.teacher.changed({"cell_px": 32, "view_px": 36}), "float32", 0)
+    teacher.head.kernel[...] = jax.random.normal(KEY, teacher.head.kernel.shape)
+    pixels, tissue = np.full((2, 32, 64, 3), 200, np.float32), np.ones((2, 1, 2), bool)
+    pixels[1, 20:, 36:44] = 0
+    fine, whole = nnx.jit(lambda one: (one.fine_map(pixels, tissue), one(pixels, tissue)))(teacher)
+    np.testing.assert_allclose(cell_means(fine, (1, 2)), whole, atol=1e-4)
+    change = np.abs(fine[1] - fine[0]).sum(-1)
+    assert np.unravel_index(change.argmax(), change.shape) == (1, 2) and not change[:, :2].any()
 
 
 @pytest.mark.parametrize(

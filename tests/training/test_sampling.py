@@ -11,6 +11,7 @@ from PIL import Image
 from gleason_jax.common.errors import UsageError
 from gleason_jax.slides.labels import Label
 from gleason_jax.training.data.batches import example_batches
+from gleason_jax.training.data.boxes import Box
 from gleason_jax.training.data.cases import assign_folds, case_numbers
 from gleason_jax.training.data.sheets import SheetSampler
 from gleason_jax.training.recipe import Sampling
@@ -79,9 +80,20 @@ def test_classes_are_drawn_alike_however_rare(images):
     assert counts.min() > 0.5 * counts.max()
 
 
+@pytest.mark.parametrize("quarters", [-1, 1, 2])
+def test_a_box_is_turned_about_its_middle_with_its_labels(images, quarters):
+    image, box = images[4], Box(0.5, 2.25, 3.5, 3.5)
+    turned = box._replace(angle=quarters * np.pi / 2)
+    for cut in (lambda one: one.pixels(image, 224, 224), lambda one: one.values(image, image.labels, 5)):
+        np.testing.assert_allclose(cut(turned), np.rot90(cut(box), quarters), atol=cut(box).ndim - 2)
+    wide = Box(1, 1, 1, 2.5, 1e-9)
+    np.testing.assert_allclose(wide.pixels(image, 64, 160), wide._replace(angle=0).pixels(image, 64, 160), atol=1)
+
+
+@pytest.mark.parametrize("turned_share", [0, 1])
 @pytest.mark.parametrize("collage_share", [0, 1])
-def test_labels_stay_on_their_pixels(images, collage_share):
-    sampler = SheetSampler(images, Sampling(collage_share=collage_share), 0)
+def test_labels_stay_on_their_pixels(images, collage_share, turned_share):
+    sampler = SheetSampler(images, Sampling(collage_share=collage_share, turned_share=turned_share), 0)
     sheets = [sampler(index) for index in range(40)]
     green = np.stack([sheet.pixels[..., 1] for sheet in sheets]).astype(float).reshape(-1, 48, 8, 48, 8)
     labels, roughness = np.stack([sheet.labels for sheet in sheets]), np.abs(np.diff(green, axis=2)).mean((2, 4))

@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 
 from gleason_jax.common.vocabulary import CLASSES
 from gleason_jax.networks.network import NORM_MOMENTUM, Network, at_cell_px
-from gleason_jax.networks.vit.architecture import EncoderArchitecture
+from gleason_jax.networks.vit.architecture import EncoderArchitecture, Readout
 from gleason_jax.networks.vit.module import VisionTransformer
 from gleason_jax.networks.weights import Weights, norm_as_affine
 
@@ -30,13 +30,29 @@ class EncoderClassifier(Network):
 
     def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
         """Logits `[n, rows, columns, classes]`. `tissue` gives the grid of cells, and hides nothing."""
+        views = self._views(pixels, tissue)
+        return self.of_views(jax.lax.collapse(views, 0, 3)).reshape(*views.shape[:3], -1)
+
+    def fine_map(self, pixels: jax.Array, tissue: jax.Array) -> jax.Array:
+        """The head on each quarter of a view's tokens. One that reads more than their mean gives all four the same."""
+        if self.architecture.readout != Readout(blocks=(self.architecture.encoder.depth,), statistics=("mean",)):
+            return self(pixels, tissue).repeat(2, 1).repeat(2, 2)
+        count, rows, columns = tissue.shape
+        logits = self.head(self.encoder(jax.lax.collapse(self._views(pixels, tissue), 0, 3)).patch_tokens)
+        # Doubled, so that a middle row and column are shared out.
+        side = logits.shape[1]
+        quarters = logits.repeat(2, 1).repeat(2, 2).reshape(count, rows, columns, 2, side, 2, side, -1).mean((4, 6))
+        return quarters.swapaxes(2, 3).reshape(count, 2 * rows, 2 * columns, -1)
+
+    def _views(self, pixels: jax.Array, tissue: jax.Array | None) -> jax.Array:
+        """`[n, rows, columns, view_px, view_px, 3]`."""
         cell_px, view_px, margin = self.architecture.cell_px, self.architecture.view_px, self.architecture.margin_px
         rows, columns = tissue.shape[1:] if tissue is not None else (side // cell_px for side in pixels.shape[1:3])
         sheets = at_cell_px(pixels, (rows, columns), cell_px)
         padded = jnp.pad(sheets, ((0, 0), (margin, margin), (margin, margin), (0, 0)), "symmetric")
         tops, lefts = (range(0, cells * cell_px, cell_px) for cells in (rows, columns))
         views = jnp.stack([padded[:, y : y + view_px, x : x + view_px] for y in tops for x in lefts], axis=1)
-        return self.of_views(jax.lax.collapse(views, 0, 2)).reshape(len(pixels), rows, columns, -1)
+        return views.reshape(len(pixels), rows, columns, *views.shape[2:])
 
     def of_views(self, views: jax.Array) -> jax.Array:
         """From `[n, view_px, view_px, 3]` to logits `[n, classes]`."""

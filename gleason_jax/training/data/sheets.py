@@ -14,13 +14,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.common.vocabulary import WINDOW_CELLS
 from gleason_jax.slides.label_maps import LABELS_A_CELL
 from gleason_jax.slides.labels import Label
 from gleason_jax.slides.tiles import GLASS
+from gleason_jax.training.data.boxes import Box
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.recipe import Sampling
 
@@ -91,10 +91,10 @@ class SheetSampler:
         side, zoom = self.sampling.sheet_cells, self._zoom(chance)
         span = side / zoom
         top, left = (place + 0.5 - span / 2 + chance.uniform(-1, 1) * min(1, span / 4) for place in cell)
-        box = top, left, span, span
-        pixels, labels = self._cut(image, box, image.crop(image.labels, *box, Label.UNLABELLED), side, side)
+        box = Box(top, left, span, span, self._angle(chance))
+        pixels, labels = self._cut(image, box, box.values(image, image.labels, Label.UNLABELLED), side, side)
         is_tissue = np.broadcast_to(image.is_tissue[:, None, None], image.labels.shape)
-        fine = _nearest(image.crop(is_tissue, *box, False), *labels.shape)
+        fine = _nearest(box.values(image, is_tissue, False), *labels.shape)
         tissue = fine.reshape(side, LABELS_A_CELL, side, LABELS_A_CELL).mean((1, 3)) >= 0.4
         visible = tissue if chance.random() < 0.5 else np.ones_like(tissue)
         return Sheet(pixels, labels, visible, tissue, np.zeros((2 * side, 2 * side), np.int32))
@@ -118,16 +118,17 @@ class SheetSampler:
         self, chance: random.Random, label: int, image: StoredImage, cell: list[int], height: float, width: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Placed to lie within its label as far as it can, since the label's outline may give the class away."""
-        zoom = self._zoom(chance)
+        zoom, angle = self._zoom(chance), self._angle(chance)
         spans = height / zoom, width / zoom
         best = -1.0
         for _ in range(_PLACEMENT_TRIES):
             top, left = (
                 place + chance.random() - chance.random() * span for place, span in zip(cell, spans, strict=True)
             )
-            found = image.crop(image.labels, top, left, *spans, Label.UNLABELLED)
+            tried = Box(top, left, *spans, angle)
+            found = tried.values(image, image.labels, Label.UNLABELLED)
             if (cover := np.count_nonzero(found == label) / found.size) > best:
-                best, box, best_labels = cover, (top, left, *spans), found
+                best, box, best_labels = cover, tried, found
             if best > 0.9:
                 break
         pixels, labels = self._cut(image, box, best_labels, height, width)
@@ -143,18 +144,15 @@ class SheetSampler:
     def _zoom(self, chance: random.Random) -> float:
         return (1 + self.sampling.zoom) ** chance.uniform(-1, 1)
 
+    def _angle(self, chance: random.Random) -> float:
+        """The eight orientations give the rest of the circle. Without turning, no number is drawn."""
+        share = self.sampling.turned_share
+        return chance.uniform(-1, 1) * math.pi / 4 if share and chance.random() < share else 0.0
+
     def _cut(
-        self,
-        image: StoredImage,
-        box: tuple[float, float, float, float],
-        labels: np.ndarray,
-        height: float,
-        width: float,
+        self, image: StoredImage, box: Box, labels: np.ndarray, height: float, width: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        pixels = image.crop(image.pixels, *box, GLASS)
-        size_px = round(width * self.cell_px), round(height * self.cell_px)
-        if pixels.shape[1::-1] != size_px:
-            pixels = np.asarray(Image.fromarray(pixels).resize(size_px, Image.Resampling.BICUBIC))
+        pixels = box.pixels(image, round(height * self.cell_px), round(width * self.cell_px))
         return pixels, _nearest(labels, round(height * LABELS_A_CELL), round(width * LABELS_A_CELL))
 
 
