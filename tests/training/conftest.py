@@ -16,7 +16,7 @@ def table(tmp_path_factory):
 @pytest.fixture(scope="session")
 def recipe(table):
     (folder := table.with_name("tiny-encoder")).mkdir()
-    seeded.write_checkpoint(folder, *seeded.tiny_case("virchow2"))
+    seeded.write_checkpoint(folder, *lab.tiny_encoder())
     (folder / "README.md").write_text("---\nlicense: cc-by-nc-nd-4.0\n---\n")
     stage = {"steps": 4, "batch": 2, "augmentation": OFF.model_dump(), "sampling": {"sheet_cells": 2}}
     head = {"steps": 150, "optimizer": {"rate": 0.05, "weight_decay": 0}}

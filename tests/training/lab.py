@@ -11,6 +11,7 @@ from gleason_jax.training.data.discovery import find_sources
 from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.workspace import Workspace
 from tests import drawing
+from tests.encoders import seeded
 
 GRAIN = {"benign": 60, "GP3": 14, "GP4": 5, "GP5": 2}
 SCORES = ["0+0", "3+3", "3+4", "4+3", "4+5"]
@@ -51,6 +52,13 @@ def write_lab(folder, count, first_seed=0, test_from=None):
     (folder / "slides.csv").write_text("\n".join(lines))
     (folder / "recipe.json").write_text(json.dumps(RECIPE))
     return folder / "slides.csv"
+
+
+def tiny_encoder():
+    """The files and tensors of a checkpoint. Its patches are 8 px, so that a view has few tokens."""
+    record = seeded.recorded("tiny virchow2")
+    record["files"]["config.json"]["model_args"] |= {"patch_size": 8, "img_size": 40}
+    return record["files"], seeded.tensors(record["shapes"] | {"patch_embed.proj.weight": [48, 3, 8, 8]})
 
 
 def unmeasured(model, *_):

@@ -59,7 +59,7 @@ def test_one_command_picks_a_recipe_says_what_it_will_cost_and_passes_on_the_lic
     assert (soft > 0).sum() > (own > 0).sum(), "the teacher's doubts reach the students"
     assert (soft > 0.5).sum() >= (own == 1).sum() > 0, "and do not outvote an outline"
 
-    files, tensors = seeded.tiny_case("virchow2")
+    files, tensors = lab.tiny_encoder()
     seeded.write_checkpoint(encoder, files, {name: 2 * array for name, array in tensors.items()})
     encoders._loaded.cache_clear()
     result = run(*words)
@@ -155,7 +155,7 @@ def test_matching_on_quarters_tells_where_in_a_cell_the_tumor_is():
 
 
 def test_an_encoders_quarters_lie_where_their_pixels_do_and_average_to_its_cells(recipe):
-    teacher = fine_tuned.new_network(recipe.teacher.changed({"cell_px": 32, "view_px": 36}), "float32", 0)
+    teacher = fine_tuned.new_network(recipe.teacher.changed({"cell_px": 32, "view_px": 40}), "float32", 0)
     teacher.head.kernel[...] = jax.random.normal(KEY, teacher.head.kernel.shape)
     pixels, tissue = np.full((2, 32, 64, 3), 200, np.float32), np.ones((2, 1, 2), bool)
     pixels[1, 20:, 36:44] = 0

@@ -5,8 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-import tifffile
-from PIL import Image
 
 from gleason_jax.common.errors import UsageError
 from gleason_jax.grading.heatmap import Heatmap
@@ -17,7 +15,6 @@ from gleason_jax.training.teachers.features import FeatureCache
 from gleason_jax.training.teachers.from_model import classifier_of_model, networks_of
 from gleason_jax.training.teachers.frozen import TrainedHead
 from gleason_jax.training.workspace import Workspace
-from tests import drawing
 from tests.command import rows, run
 from tests.training import lab
 
@@ -35,7 +32,7 @@ def train_teachers_alone(table, recipe, out):
 @pytest.fixture(scope="module")
 def taught(table, recipe, tmp_path_factory):
     readout = {"depths": (0.5, 1), "statistics": ("class", "mean", "spread")}
-    recipe = recipe.changed({"teacher": {"cell_px": 96, "view_px": 112, "head": readout}, "composites": 0})
+    recipe = recipe.changed({"teacher": {"cell_px": 32, "view_px": 48, "head": readout}, "composites": 0})
     return recipe, *train_teachers_alone(table, recipe, tmp_path_factory.mktemp("run") / "mine")
 
 
@@ -54,16 +51,13 @@ def test_a_frozen_teacher_grades_a_slide_as_it_classified_the_stored_cells(table
     np.testing.assert_allclose(stored.probabilities, expected, atol=0.03)
     np.testing.assert_allclose(classifier_of_model(teacher, "float32")(image), expected, atol=0.01)
 
-    for name in ("0.tif", "4.tif"):
-        finer = Image.fromarray(tifffile.imread(table.with_name(name))).resize((1024, 640), Image.Resampling.LANCZOS)
-        drawing.write_slide(tmp_path / name, np.asarray(finer), 1)
-    words = "grade", tmp_path / "0.tif", tmp_path / "4.tif", "--model", workspace.teacher_folder
+    words = "grade", table.with_name("0.tif"), image.source.image, "--model", workspace.teacher_folder
     result = run(*words, "--out", tmp_path / "results")
     assert result.exit_code == 0, result.output
     benign, tumor = rows(tmp_path / "results")
     assert benign["grade"] == "non-tumor" != tumor["grade"]
     graded = Heatmap.load(tmp_path / "results" / tumor["heatmap"]).probabilities[tuple(stored.positions.T)]
-    # The stored cells went through JPEG, and these were resampled twice.
+    # The stored cells went through JPEG.
     assert np.abs(graded - expected).mean() < 0.03
 
     result = run(*words, "--out", tmp_path / "integers", "--precision", "int8")
@@ -101,10 +95,10 @@ def test_what_needs_an_xception_says_so(table, taught, tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda fields: fields.update(mpp=2), "cells of 96 px need"),
+        (lambda fields: fields.update(mpp=2), "cells of 32 px need"),
         (lambda fields: fields.update(network="xception"), "not that of the network"),
         (lambda fields: fields["architecture"]["readout"].update(statistics=["mean"]), "at head.kernel"),
-        (lambda fields: fields["architecture"].update(view_px=114), "whole patches"),
+        (lambda fields: fields["architecture"].update(view_px=50), "whole patches"),
         (lambda fields: fields["checksums"].update({"member_1.safetensors": "0"}), "is damaged"),
     ],
 )
