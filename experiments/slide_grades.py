@@ -39,10 +39,11 @@ class _Features:
     """Takes the place of a `FeatureCache` for composites."""
 
     of_cells: np.ndarray
+    # Those of the train split's slides, in one part for each composite.
+    shifts_in_parts: Sequence[np.ndarray]
 
-    @property
-    def width(self) -> int:
-        return self.of_cells.shape[1]
+    def shifts(self, composite: Composite) -> np.ndarray:
+        return self.shifts_in_parts[int(composite.source.image.name)]
 
     def read(self, composite: Composite) -> np.ndarray:
         return self.of_cells[composite.numbers]
@@ -68,7 +69,8 @@ def main(
         stored = FeatureCache(workspace.cells_folder, _TEACHER, recipe)
         stored.fill(images, on_progress)
         workspace.claim("run", {"data": describe_images(images), "site": tumor_site, "seed": seed})
-        features: Any = _Features(np.concatenate([stored.read(image) for image in images]))
+        shifts = np.concatenate([stored.shifts(image) for image in images if image.source.split == TRAIN])
+        features: Any = _Features(np.concatenate(list(map(stored.read, images))), np.array_split(shifts, _SLIDES))
         trained, held_out = (_composites(images, split, tumor_site, seed) for split in (TRAIN, "tune"))
         lessons: dict[str, Any] = {
             "grades": trained,

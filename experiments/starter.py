@@ -83,7 +83,7 @@ def main(
             "panda_unseen_cross_validated": _cross_validate(bare, held_out, mapped),
             "panda_unseen_as_fitted": _slide_figures(held_out, [_outcome(model, slide) for slide in mapped]),
             "contexts": compare_contexts(*sample_windows(bare, held_out, _WINDOW_SAMPLE_CELLS))[1],
-            "rings_cells": _rings_figures(bare, _load(store, data / "rings/slides.csv")),
+            "rings_cells": rings_figures(list(hold_out(bare, "tissue", _load(store, data / "rings/slides.csv")))),
             "biopsy": {"score": grading.gleason_score, "gp4_pct": round(grading.gp4_pct), "flags": list(flags)},
         }
         save_model(model.with_provenance(figures), out / "model")
@@ -145,9 +145,8 @@ def _cross_validate(model: Model, held_out: Sequence[HeldOut], mapped: Sequence[
     return figures | {"non_tumor_thresholds": tumor_thresholds}
 
 
-def _rings_figures(model: Model, images: Sequence[StoredImage]) -> dict[str, Any]:
+def rings_figures(held_out: Sequence[HeldOut]) -> dict[str, Any]:
     """The AUC for cells that are mostly tumor: against cells without any, and against all others."""
-    held_out = list(hold_out(model, "tissue", images))
     labels = np.concatenate([one.labels for one in held_out])
     has_tumor = np.concatenate([(one.image.labels[one.image.is_tissue] == Label.TUMOR).any((1, 2)) for one in held_out])
     scores = -np.concatenate([one.probabilities[:, NON_TUMOR] for one in held_out])

@@ -9,7 +9,7 @@ import numpy as np
 from gleason_jax.training.data.sheets import Sheet
 from gleason_jax.training.looks.jpeg import as_jpeg
 from gleason_jax.training.looks.planes import Tiles, blurred, mixed
-from gleason_jax.training.looks.restyling import restyled
+from gleason_jax.training.looks.restyling import regrained, restyled
 from gleason_jax.training.recipe import Augmentation
 
 # Optical densities of hematoxylin and eosin (Ruifrok and Johnston 2001), and the direction normal to both.
@@ -53,6 +53,8 @@ def change_look(key: jax.Array, sheets: Sheet, settings: Augmentation) -> Sheet:
 
     if settings.restyle:
         x = restyled(x, tiles, strengths(settings.restyle))
+    if settings.grain:
+        x = regrained(keys.pop(), x, tiles, settings.grain)
     if settings.dyes:
         x = _with_other_dyes(x, draw(settings.dyes, 6))
     if settings.stain:

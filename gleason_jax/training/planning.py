@@ -17,7 +17,7 @@ from gleason_jax.training.data.source import Source
 from gleason_jax.training.loop import seconds_a_step
 from gleason_jax.training.precision import compute_type
 from gleason_jax.training.presets import FINE_TUNING, FOR_CPU, FOR_GPU
-from gleason_jax.training.recipe import Head, Recipe, Stage, Teacher
+from gleason_jax.training.recipe import Recipe, Stage, Teacher
 from gleason_jax.training.stages import stage_task
 from gleason_jax.training.teachers import fine_tuned
 from gleason_jax.training.teachers.encoders import public_name
@@ -41,12 +41,12 @@ def choose_recipe(sources: Sequence[Source], start: ModelSettings | None, platfo
     slides = sum(1 / _PATCHES_A_SLIDE if source.is_patch else 1 for source in sources)
     growth = float(np.clip(math.sqrt(slides / _PRESET_SLIDES), 1, _MOST_GROWTH))
 
-    def fitted(stage: Stage | Head) -> dict[str, int]:
+    def fitted(stage: Stage) -> dict[str, int]:
         return {"steps": math.ceil(stage.steps * growth / 50) * 50, "batch": -(-stage.batch // devices) * devices}
 
     recipe = recipe.changed({"refinement": fitted(recipe.stage_of(0))})
     if isinstance(teacher := recipe.teacher, Teacher):
-        recipe = recipe.changed({"teacher": {"stage": fitted(teacher.stage), "head": fitted(teacher.head)}})
+        recipe = recipe.changed({"teacher": {"stage": fitted(teacher.stage)}})
     return recipe
 
 
@@ -79,7 +79,7 @@ def estimate_seconds(images: Sequence[StoredImage], workspace: Workspace, recipe
             features = FeatureCache(workspace.cells_folder, teacher, recipe)
             # A fine-tuned teacher labels the bags of each fold that it is trained in, before a round and at the end.
             passes = 0 if teacher.frozen else (recipe.folds - 1) * (teacher.count * (rounds - 1) + 1)
-            views = _views(features.missing(images), teacher) + passes * _views(images, teacher)
+            views = sum(map(features.views_to_encode, features.missing(images))) + passes * _views(images, teacher)
             seconds += views and views * _seconds_a_view(features, images, teacher) / jax.process_count()
         if not teacher.frozen:
             teachers = [fine_tuned.new_network(teacher, recipe.precision, 0)] * teacher.count

@@ -89,6 +89,8 @@ class Augmentation(Settings):
     gamma: Share = 0.0
     # The share of tiles whose fine and coarse contrast, in each color, moves toward that of another tile.
     restyle: Share = 0.0
+    # That contrast is multiplied by up to 2 to the power of ±grain, at random.
+    grain: Share = 0.0
     # The share of tiles under dim or tinted light, which shows most on glass.
     glass: Share = 0.0
     # The share of tiles that are saved as JPEG, at a quality from 30 to 95.
@@ -166,16 +168,18 @@ ACROSS_LABS = Augmentation(stain=0.55, dyes=0.15, gamma=0.25, restyle=0.5, glass
 
 
 class Head(Settings):
-    """The training of a linear head on a frozen encoder's features."""
+    """A linear head on a frozen encoder's features."""
 
-    steps: PositiveInt = 1000
-    # Cells a step, over all devices.
-    batch: PositiveInt = 256
-    # The head reads these statistics of the tokens at these shares of the encoder's depth. Deeper blocks are not run.
-    depths: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field(default=(1.0,), min_length=1)
-    statistics: tuple[Statistic, ...] = Field(default=("class", "mean"), min_length=1)
-    # So strong a decay keeps the head from leaning on what only one hospital shows.
-    optimizer: AdamW = AdamW(rate=1e-3, weight_decay=20)
+    # It reads these statistics of the tokens at these shares of the encoder's depth. Deeper blocks are not run.
+    depths: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field(default=(0.5, 0.67), min_length=1)
+    statistics: tuple[Statistic, ...] = Field(default=("mean",), min_length=1)
+    # This share of the views is encoded a second time, as another lab might show them.
+    altered_share: Share = 0.25
+    augmentation: Augmentation = ACROSS_LABS.model_copy(update={"restyle": 0.0, "grain": 1.0})
+    # How much the head is held to ignore what that changes. More serves other labs, and less the lab of its data.
+    invariance: NonNegativeFloat = 10.0
+    # Added to the variance of each standardized feature, for each 384 of them.
+    ridge: PositiveFloat = 0.2
     # Its share of the students' target for a cell that has a label too. It must not outvote the label.
     share: float = Field(default=0.3, ge=0, lt=0.5)
 

@@ -87,7 +87,12 @@ class Workspace:
 
     def record(self, name: str) -> dict[str, Any]:
         """What `claim` recorded of a run that has begun."""
-        return json.loads((self.folder / f"{name}.json").read_bytes())
+        record = json.loads((self.folder / f"{name}.json").read_bytes())
+        # A frozen teacher's head was once trained in steps. It is now solved for, and such a run gets a new one.
+        teacher = record.get("recipe", {}).get("teacher") or {}
+        if "steps" in teacher.get("head", ()):
+            teacher["head"] = {"share": teacher["head"]["share"]}
+        return record
 
     def begun_recipe(self, name: str) -> Recipe | None:
         """The recipe of the run of this name, if it has begun."""
@@ -164,8 +169,9 @@ class Workspace:
         arrays = train(result.parent)
         if jax.process_index() == 0:
             save_arrays(arrays, result)
-            shutil.rmtree(result.parent / "checkpoints")
-            plot_curves(self.folder)
+            if (checkpoints := result.parent / "checkpoints").exists():
+                shutil.rmtree(checkpoints)
+                plot_curves(self.folder)
         multihost_utils.sync_global_devices(result.parent.name)
         return arrays
 

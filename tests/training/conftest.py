@@ -2,10 +2,17 @@
 
 import pytest
 
+from gleason_jax.training import workspace
 from gleason_jax.training.presets import MODERN
 from tests.encoders import seeded
 from tests.training import lab
 from tests.training.test_objective import OFF
+
+
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    """They are drawn anew after every stage. The runs of wider fixtures still draw them, and one is checked."""
+    monkeypatch.setattr(workspace, "plot_curves", lambda _folder: None)
 
 
 @pytest.fixture(scope="session")
@@ -19,6 +26,6 @@ def recipe(table):
     seeded.write_checkpoint(folder, *lab.tiny_encoder())
     (folder / "README.md").write_text("---\nlicense: cc-by-nc-nd-4.0\n---\n")
     stage = {"steps": 4, "batch": 2, "augmentation": OFF.model_dump(), "sampling": {"sheet_cells": 2}}
-    head = {"steps": 150, "optimizer": {"rate": 0.05, "weight_decay": 0}}
+    head = {"augmentation": OFF.changed({"brightness": 0.05}).model_dump(), "invariance": 1, "ridge": 0.01}
     teacher = {"encoder": str(folder), "cell_px": 64, "view_px": 64, "head": head, "stage": stage}
     return MODERN.changed(lab.RECIPE | {"teacher": teacher})

@@ -24,7 +24,7 @@ from gleason_jax.training.objective import cell_means
 from gleason_jax.training.presets import FOR_GPU, MODERN, SMALL
 from gleason_jax.training.recipe import Matching, Recipe, ResNetTeacher
 from gleason_jax.training.stages import stage_task
-from gleason_jax.training.teachers import encoders, fine_tuned
+from gleason_jax.training.teachers import altered_views, encoders, fine_tuned
 from gleason_jax.training.teachers.choice import with_teacher_settled
 from gleason_jax.training.teachers.features import FeatureCache
 from gleason_jax.training.teachers.teaching import train_teachers
@@ -82,6 +82,18 @@ def test_a_frozen_teacher_finds_the_cells_from_grades_alone_and_shares_its_featu
     assert not features.missing(outlined)
     features._path(outlined[3]).write_bytes(features._path(outlined[3]).read_bytes()[:200])
     assert features.missing(outlined) == [outlined[3]]
+
+
+def test_a_shift_is_that_of_the_cell_whose_view_was_altered(table, recipe, tmp_path, monkeypatch):
+    recipe = recipe.changed({"teacher": {"stage": {"sampling": {"zoom": 0}}, "head": {"altered_share": 0.5}}})
+    image = lab.workspace_and_images(table, recipe, tmp_path)[1][4]
+    monkeypatch.setattr(altered_views, "_altered", lambda _settings, _seed, views: views // 2)
+    features = FeatureCache(tmp_path, recipe.teacher, recipe)
+    features.encode = lambda views: views.mean((1, 2, 3))[:, None].repeat(features.width, 1)
+    features.fill([image], lambda *_: None)
+    own = features.read(image)[altered_views.altered_cells(image, recipe.teacher)]
+    assert abs(len(own) - image.is_tissue.sum() / 2) < 1 and own.std() > 5
+    np.testing.assert_allclose(features.shifts(image), -own / 2, atol=0.5)
 
 
 def test_a_fine_tuned_teacher_moves_its_upper_layers_most_and_comes_back_from_its_folder(table, recipe, tmp_path):
@@ -200,6 +212,15 @@ def test_a_run_that_0_2_0_began_with_the_small_recipe_keeps_its_resnet(tmp_path)
     assert Recipe.model_validate(json.loads(settled.model_dump_json())) == settled
 
 
+def test_a_run_whose_head_was_trained_in_steps_goes_on(tmp_path):
+    recipe, workspace = SMALL.changed({"teacher": {"frozen": True}}), Workspace(tmp_path)
+    stored = recipe.model_dump(mode="json")
+    stored["teacher"]["head"] = {"steps": 1000, "batch": 256, "optimizer": {"kind": "adamw"}, "share": 0.3}
+    workspace.claim("run", {"recipe": stored})
+    assert workspace.begun_recipe("run") == recipe
+    workspace.claim("run", {"recipe": recipe})
+
+
 def test_a_teachers_table_keeps_that_kind_of_teachers_other_defaults():
     faster = {"stage": {"optimizer": {"rate": 0.5}}}
     encoder, resnet = MODERN.changed({"teacher": faster}), SMALL.changed({"teacher": faster | {"weights": "a"}})
@@ -217,7 +238,7 @@ def test_the_chosen_recipe_suits_the_device_and_grows_with_the_data():
     )
     assert gpu == FOR_GPU and cpu.stage_of(0).batch < gpu.stage_of(0).batch
     assert longer.stage_of(0).steps == 2 * gpu.stage_of(0).steps
-    assert {stage.batch % 5 for stage in (longer.stage_of(0), longer.teacher.stage, longer.teacher.head)} == {0}
+    assert {stage.batch % 5 for stage in (longer.stage_of(0), longer.teacher.stage)} == {0}
     starter = load_model().settings
     starts = (starter, "gpu"), (starter, "cpu"), (starter.model_copy(update={"mpp": 1}), "cpu")
     tuned = [planning.choose_recipe(slides, start, platform, 1) for start, platform in starts]
@@ -226,6 +247,7 @@ def test_the_chosen_recipe_suits_the_device_and_grows_with_the_data():
 
 
 def test_the_estimate_counts_every_folds_steps_and_the_cells_still_to_encode(table, recipe, tmp_path, monkeypatch):
+    recipe = recipe.changed({"teacher": {"head": {"altered_share": 1}}})
     monkeypatch.setattr(planning, "seconds_a_step", lambda *_: 1000)
     monkeypatch.setattr(planning, "_seconds_a_view", lambda *_: 1)
     workspace, images = lab.workspace_and_images(table, recipe, tmp_path)
@@ -234,7 +256,7 @@ def test_the_estimate_counts_every_folds_steps_and_the_cells_still_to_encode(tab
         planning.estimate_seconds(images, workspace, recipe.changed({"teacher": {"frozen": one}}))
         for one in (True, False)
     )
-    assert (frozen, tuned) == (2 * 100 * 1000 + cells, 2 * (100 + 4) * 1000)
+    assert (frozen, tuned) == (2 * 100 * 1000 + 2 * cells, 2 * (100 + 4) * 1000)
     assert list(map(planning.describe_duration, (100, 1530, 45_000))) == [
         "under two minutes",
         "about 26 minutes",

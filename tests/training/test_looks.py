@@ -12,7 +12,7 @@ from scipy.ndimage import gaussian_filter
 from gleason_jax.training.augmentation import change_look
 from gleason_jax.training.looks.jpeg import as_jpeg
 from gleason_jax.training.looks.planes import Tiles
-from gleason_jax.training.looks.restyling import restyled
+from gleason_jax.training.looks.restyling import regrained, restyled
 from tests import drawing
 from tests.training.test_objective import KEY, OFF, sheets
 
@@ -37,6 +37,14 @@ def test_a_restyled_tile_takes_its_partners_grain_and_its_neighbor_is_untouched(
     before, after = (np.diff(planes[..., :32]).std((0, 2, 3)) for planes in (x, result))
     assert before[0] > 1.7 * before[1]
     np.testing.assert_allclose(after, before[::-1], rtol=0.2)
+
+
+def test_a_random_grain_gives_each_tile_its_own_contrast_and_keeps_its_color():
+    x = np.float32(0.5 + np.random.default_rng(0).normal(0, 0.03, (3, 1, 32, 32))).repeat(64, 1)
+    result = np.asarray(jax.jit(lambda x: regrained(KEY, x, Tiles(jnp.zeros((64, 2, 2), int), 32), 1))(x))
+    gains = result.std((0, 2, 3)) / x.std()
+    assert 0.5 < gains.min() < 0.8 and 1.3 < gains.max() < 2
+    np.testing.assert_allclose(result.mean((2, 3)), x.mean((2, 3)), atol=1e-3)
 
 
 def test_the_stated_share_of_glass_is_dimmed_and_tinted():

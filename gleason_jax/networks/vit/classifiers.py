@@ -1,4 +1,4 @@
-"""Cell classifiers made of an encoder: the whole of it with a head, or a head alone on its stored features."""
+"""A cell classifier made of an encoder and a head."""
 
 from typing import Any, Self
 
@@ -8,10 +8,10 @@ from flax import nnx
 from jax.typing import DTypeLike
 
 from gleason_jax.common.vocabulary import CLASSES
-from gleason_jax.networks.network import NORM_MOMENTUM, Network, at_cell_px
+from gleason_jax.networks.network import Network, at_cell_px
 from gleason_jax.networks.vit.architecture import EncoderArchitecture, Readout
 from gleason_jax.networks.vit.module import VisionTransformer
-from gleason_jax.networks.weights import Weights, norm_as_affine
+from gleason_jax.networks.weights import Weights
 
 
 class EncoderClassifier(Network):
@@ -23,7 +23,9 @@ class EncoderClassifier(Network):
 
     def __init__(self, architecture: EncoderArchitecture, encoder: Weights, seed: int = 0, **options: Any) -> None:
         self.architecture, self.encoder = architecture, VisionTransformer(architecture.encoder, encoder, **options)
-        self.head = _zero_head(architecture.features)
+        self.head = nnx.Linear(
+            architecture.features, len(CLASSES), kernel_init=nnx.initializers.zeros, rngs=nnx.Rngs(0)
+        )
         # Flax sets this in `train` and `eval`.
         self.deterministic = True
         self.seed_and_calls = nnx.Variable(jnp.array([seed, 0], jnp.uint32))
@@ -74,26 +76,3 @@ class EncoderClassifier(Network):
         network = cls(architecture, architecture.encoder_weights(member), dtype=dtype)
         network.head.kernel[...], network.head.bias[...] = member["head.kernel"], member["head.bias"]
         return network
-
-
-class FeatureHead(Network):
-    """A linear classifier of standardized features."""
-
-    def __init__(self, features: int) -> None:
-        self.norm = nnx.BatchNorm(features, momentum=NORM_MOMENTUM, rngs=nnx.Rngs(0))
-        self.head = _zero_head(features)
-
-    def __call__(self, pixels: jax.Array, tissue: jax.Array | None = None) -> jax.Array:
-        """From features `[n, features]`, in place of pixels, to logits `[n, classes]`."""
-        return self.head(self.norm(pixels.astype(jnp.float32)))
-
-    def folded(self) -> Weights:
-        """`head.kernel` and `head.bias` of one linear layer that does the same at inference."""
-        weights = self.weights()
-        gain, shift = norm_as_affine(weights, "norm", self.norm.epsilon)
-        kernel = weights["head.kernel"]
-        return {"head.kernel": gain[:, None] * kernel, "head.bias": shift @ kernel + weights["head.bias"]}
-
-
-def _zero_head(features: int) -> nnx.Linear:
-    return nnx.Linear(features, len(CLASSES), kernel_init=nnx.initializers.zeros, rngs=nnx.Rngs(0))

@@ -17,8 +17,9 @@ from gleason_jax.networks.vit.module import VisionTransformer
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.precision import compute_type
 from gleason_jax.training.recipe import Recipe, Teacher
+from gleason_jax.training.teachers.altered_views import altered_cells, altered_views
 from gleason_jax.training.teachers.encoders import architecture_of, encoder_of, pretrained_weights
-from gleason_jax.training.teachers.views import OfViews, map_views
+from gleason_jax.training.teachers.views import OfViews, in_few_shapes, map_views, view_corners
 from gleason_jax.training.workspace import OnProgress
 
 
@@ -31,26 +32,33 @@ class FeatureCache:
         reading = encoder_of(teacher).digest, self.architecture, recipe.stain_target
         self.folder = cells_folder / f"features-{hashlib.sha256(repr(reading).encode()).hexdigest()[:16]}"
         self.width = self.architecture.features
+        altering = teacher.head.altered_share, teacher.head.augmentation, teacher.stage.sampling.zoom
+        self._shifts_ending = f".shifts-{hashlib.sha256(repr(altering).encode()).hexdigest()[:8]}.npy"
 
     def read(self, image: StoredImage) -> np.ndarray:
         """float16 `[tissue cells, width]`."""
         return np.load(self._path(image), mmap_mode="r")
 
+    def shifts(self, image: StoredImage) -> np.ndarray:
+        """float16 `[altered views, width]`: how far altering a view moved its features."""
+        return np.load(self._shifts_path(image))
+
     def missing(self, images: Sequence[StoredImage]) -> list[StoredImage]:
-        """The images whose features are not stored, or were cut short."""
-        return [image for image in images if not self._is_stored(image)]
+        """The images whose features or shifts are not stored, or were cut short."""
+        return [image for image in images if not (_is_whole(self._path(image)) and _is_whole(self._shifts_path(image)))]
+
+    def views_to_encode(self, image: StoredImage) -> int:
+        return len(view_corners(image, self._teacher.view_px)[0]) + len(altered_cells(image, self._teacher))
 
     def fill(self, images: Sequence[StoredImage], on_progress: OnProgress) -> None:
         """Stores what is missing. Several processes share the work."""
         own = self.missing(images[jax.process_index() :: jax.process_count()])
         done, total = 0, sum(sum(image.label_counts) for image in own)
         for image in own:
-            shape = sum(image.label_counts), self.width
-            with replacing(self._path(image)) as scratch:
-                features = np.lib.format.open_memmap(scratch, "w+", np.float16, shape)
-                map_views(self.encode, image, self.architecture.view_px, features)
-                features.flush()
-            on_progress("Encoding cells", done := done + shape[0], total)
+            if not _is_whole(self._path(image)):
+                self._store_features(image)
+            self._store_shifts(image)
+            on_progress("Encoding cells", done := done + sum(image.label_counts), total)
         multihost_utils.sync_global_devices("features")
 
     @functools.cached_property
@@ -60,12 +68,22 @@ class FeatureCache:
         network = VisionTransformer(self.architecture.encoder, weights, compute_type(self._precision))
         return functools.partial(_encode, self.architecture.readout, *nnx.split(network))
 
-    def _is_stored(self, image: StoredImage) -> bool:
-        try:
-            self.read(image)
-        except (FileNotFoundError, EOFError, ValueError):
-            return False
-        return True
+    def _store_features(self, image: StoredImage) -> None:
+        with replacing(self._path(image)) as scratch:
+            features = np.lib.format.open_memmap(scratch, "w+", np.float16, (sum(image.label_counts), self.width))
+            map_views(self.encode, image, self.architecture.view_px, features)
+            features.flush()
+
+    def _store_shifts(self, image: StoredImage) -> None:
+        altered = [in_few_shapes(self.encode, views) for views in altered_views(image, self._teacher)]
+        shifts = (
+            np.vstack([np.empty((0, self.width)), *altered]) - self.read(image)[altered_cells(image, self._teacher)]
+        )
+        with replacing(self._shifts_path(image)) as scratch, scratch.open("wb") as file:
+            np.save(file, shifts.astype(np.float16))
+
+    def _shifts_path(self, image: StoredImage) -> Path:
+        return self._path(image).with_suffix(self._shifts_ending)
 
     def _path(self, image: StoredImage) -> Path:
         """One cell's pixels stand for the scale and the stain at which the image was read."""
@@ -73,6 +91,14 @@ class FeatureCache:
         digest = hashlib.sha256(repr((image.fingerprint, image.source.is_patch)).encode())
         digest.update(image.cells[tissue].tobytes() + image.for_teacher.pixels[tissue[:1]].tobytes())
         return self.folder / f"{digest.hexdigest()[:24]}.npy"
+
+
+def _is_whole(path: Path) -> bool:
+    try:
+        np.load(path, mmap_mode="r")
+    except (FileNotFoundError, EOFError, ValueError):
+        return False
+    return True
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=COMPILER_OPTIONS)

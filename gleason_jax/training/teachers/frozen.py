@@ -1,29 +1,25 @@
 """The frozen teacher: a head that learns from an encoder's stored features."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-import jax
 import numpy as np
 from scipy.special import softmax
 
-from gleason_jax.networks.network import Network
-from gleason_jax.networks.vit.classifiers import FeatureHead
 from gleason_jax.networks.weights import Weights
-from gleason_jax.slides.labels import Label
 from gleason_jax.training.bags.kinds import has_bags
-from gleason_jax.training.bags.rounds import ROUNDS_FROM_NOTHING, Classifier, label_bags
+from gleason_jax.training.bags.rounds import ROUNDS_FROM_NOTHING, label_bags
 from gleason_jax.training.data.cell_store import StoredImage
 from gleason_jax.training.data.sheets import draw_weights
-from gleason_jax.training.loop import Feed, Task
-from gleason_jax.training.losses import cross_entropy
-from gleason_jax.training.optimizers import build_optimizer
 from gleason_jax.training.recipe import Teacher
 from gleason_jax.training.teachers.features import FeatureCache
+from gleason_jax.training.teachers.head_fitting import fit_head
 from gleason_jax.training.workspace import Workspace
 
-# The cells that a head learns from are drawn once, so that each image's features are read once.
-_MOST_CELLS = 50_000
+# A head learns from about so many cells and shifts at most, however much data there is.
+_MOST_CELLS, _MOST_SHIFTS = 50_000, 20_000
 _CELLS_AT_ONCE = 4096
 
 
@@ -44,42 +40,42 @@ class TrainedHead:
 def train_head(
     name: str, images: Sequence[StoredImage], features: FeatureCache, workspace: Workspace, teacher: Teacher, seed: int
 ) -> TrainedHead:
-    """Trains a head on the images' labels. With bags, a new head is trained in each round of labelling."""
+    """Fits a head to the images' labels, or loads it. With bags, a new head is fitted in each round of labelling."""
     features.fill(images, workspace.on_progress)
-    classify = None
-    for number in range(ROUNDS_FROM_NOTHING if has_bags(images) else 1):
 
-        def task(last: Classifier | None = classify, seed: int = seed + number) -> Task:
-            return _task(label_bags(images, workspace.taught_folder, last, seed), features, teacher, seed)
+    def fit(_folder: Path) -> Weights:
+        generator, head = np.random.default_rng(seed), None
+        shifts, rounds = _shifts(images, features, generator), ROUNDS_FROM_NOTHING if has_bags(images) else 1
+        for number in range(rounds):
+            labelled = label_bags(images, workspace.taught_folder, head, seed + number)
+            head = TrainedHead(
+                fit_head(*_cells(labelled, features, teacher, generator), shifts, teacher.head), features
+            )
+            workspace.on_progress(f"{name}-head", number + 1, rounds)
+        assert head
+        return head.weights
 
-        head = FeatureHead(features.width)
-        workspace.run_task(f"{name}-head{number + 1}", head, task)
-        classify = TrainedHead(head.folded(), features)
-    assert classify
-    return classify
+    return TrainedHead(workspace.finished_or_trained(workspace.weights_file(f"{name}-head"), fit), features)
 
 
-def _task(images: Sequence[StoredImage], features: FeatureCache, teacher: Teacher, seed: int) -> Task:
-    head, generator = teacher.head, np.random.default_rng(seed)
-    choices, weights = draw_weights(images, teacher.stage.sampling)
-    counts = generator.multinomial(min(_MOST_CELLS, head.steps * head.batch), weights / weights.sum())
+def _shifts(images: Sequence[StoredImage], features: FeatureCache, generator: np.random.Generator) -> np.ndarray:
+    found, count = [], 0
+    for number in generator.permutation(len(images)):
+        found.append(features.shifts(images[number]))
+        if (count := count + len(found[-1])) >= _MOST_SHIFTS:
+            break
+    return np.concatenate(found, dtype=np.float32)
+
+
+def _cells(
+    images: Sequence[StoredImage], features: FeatureCache, teacher: Teacher, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Features, labels and weights. Each label of each image weighs as much as a fine-tuning would draw it."""
+    choices, shares = draw_weights(images, teacher.stage.sampling)
     drawn = []
-    for (label, image), count in zip(choices, counts, strict=True):
-        if count:
-            cells = np.flatnonzero(image.cell_labels[image.is_tissue] == label)
-            drawn.append(features.read(image)[generator.choice(cells, count)])
-    pool, labels = np.concatenate(drawn), np.repeat([label for label, _ in choices], counts)
-
-    def batches(steps: range, part: slice) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for step in steps:
-            chosen = np.random.default_rng([seed, step]).integers(len(pool), size=head.batch)[part]
-            yield pool[chosen], labels[chosen]
-
-    return Task(_loss, build_optimizer(head.optimizer, head.steps), Feed(batches, head.batch, head.steps, seed))
-
-
-def _loss(
-    head: Network, _teachers: Sequence[Network], batch: tuple[jax.Array, jax.Array], _key: jax.Array
-) -> jax.Array:
-    features, labels = batch
-    return (cross_entropy(head(features)) * jax.nn.one_hot(labels, Label.UNLABELLED)).sum(-1).mean()
+    for (label, image), share in zip(choices, shares / shares.sum(), strict=True):
+        cells = np.flatnonzero(image.cell_labels[image.is_tissue] == label)
+        drawn.append(features.read(image)[generator.permutation(cells)[: math.ceil(share * _MOST_CELLS)]])
+    counts = np.array(list(map(len, drawn)))
+    labels = np.repeat([label for label, _ in choices], counts)
+    return np.concatenate(drawn, dtype=np.float32), labels, np.repeat(shares / np.maximum(counts, 1), counts)

@@ -33,6 +33,11 @@ def view_corners(image: StoredImage, view_px: int) -> tuple[np.ndarray, np.ndarr
     return distinct, of_cell.reshape(-1)
 
 
+def in_few_shapes(function: OfViews, views: np.ndarray) -> np.ndarray:
+    """The function's rows for the views, which are padded to a power of two, so that few shapes are compiled."""
+    return np.asarray(function(views.take(range(1 << (len(views) - 1).bit_length()), 0, mode="wrap")))[: len(views)]
+
+
 def map_views(function: OfViews, image: StoredImage, view_px: int, out: np.ndarray) -> np.ndarray:
     """Fills `out` with the function's row for each tissue cell, a few views at a time, and returns it."""
     pixels, at_once = image.for_teacher.pixels, views_at_once()
@@ -43,7 +48,5 @@ def map_views(function: OfViews, image: StoredImage, view_px: int, out: np.ndarr
     for start, cells in zip(starts, served, strict=False):
         some = corners[start : start + at_once].tolist()
         views = np.stack([image.crop(pixels, top, left, side, side, GLASS) for top, left in some])
-        # Padded to a power of two, so that few shapes are compiled.
-        rows = np.asarray(function(views.take(range(1 << (len(views) - 1).bit_length()), 0, mode="wrap")))
-        out[cells] = rows[of_cell[cells] - start]
+        out[cells] = in_few_shapes(function, views)[of_cell[cells] - start]
     return out
