@@ -21,17 +21,18 @@ _FIREFOX_PREFERENCES = {
 }
 
 
-def start_browser(playwright, name):
-    """Skips the test if the browser is not installed."""
+def start_browser(playwright, name, downloads=None):
+    """Skips the test if the browser is not installed. What it downloads lands in the folder `downloads`."""
     if not (program := os.environ.get(name.upper()) or next(filter(None, map(shutil.which, _PROGRAMS[name])), None)):
         pytest.skip(f"there is no {name} on the PATH; set {name.upper()}")
     if name == "chromium":
         offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        return playwright.chromium.launch(executable_path=program, args=offline)
+        return playwright.chromium.launch(executable_path=program, args=offline, downloads_path=downloads)
     # This channel drives a stock Firefox, by WebDriver BiDi. Without the variable it ignores the settings' server.
     return playwright.firefox.launch(
         channel="moz-firefox",
         executable_path=program,
+        downloads_path=downloads,
         firefox_user_prefs=_FIREFOX_PREFERENCES,
         env=os.environ | {"MOZ_REMOTE_SETTINGS_DEVTOOLS": "1"},
     )

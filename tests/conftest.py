@@ -77,12 +77,18 @@ def launch():
 
 
 @pytest.fixture(scope="session")
-def browser_named():
+def downloads(tmp_path_factory):
+    """Where the browsers save files. In Firefox, Playwright reports no download that a script has started."""
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="session")
+def browser_named(downloads):
     """Each browser is started once, when it is first asked for."""
     sync_api = pytest.importorskip("playwright.sync_api")
     sync_api.expect.set_options(timeout=PATIENCE_MS)
     with sync_api.sync_playwright() as playwright:
-        yield functools.cache(functools.partial(start_browser, playwright))
+        yield functools.cache(functools.partial(start_browser, playwright, downloads=downloads))
 
 
 @pytest.fixture

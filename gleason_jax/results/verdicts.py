@@ -98,7 +98,8 @@ class VerdictStore:
     def __init__(self, results: Path) -> None:
         self.folder = results / REVIEW_FOLDER / "verdicts"
         self._lock = threading.RLock()
-        self._bytes_read = defaultdict[Path, int](int)
+        # With the inode, since a file that a copying program has replaced must be read from its start.
+        self._bytes_read = defaultdict[tuple[Path, int], int](int)
         # By the slide's key, and then by the `name_key` of the reader.
         self._newest = defaultdict[str, dict[str, Verdict]](dict)
 
@@ -153,15 +154,16 @@ class VerdictStore:
     def _catch_up(self) -> None:
         # Names that start with a dot are a copying program's.
         for path in sorted(self.folder.glob("[!.]*.jsonl")):
-            if (size := path.stat().st_size) < self._bytes_read[path]:
-                self._bytes_read[path] = 0
-            if size > self._bytes_read[path]:
+            stat = path.stat()
+            if stat.st_size < self._bytes_read[place := (path, stat.st_ino)]:
+                self._bytes_read[place] = 0
+            if stat.st_size > self._bytes_read[place]:
                 with path.open("rb") as file:
-                    file.seek(self._bytes_read[path])
+                    file.seek(self._bytes_read[place])
                     for line in file:
                         self._enter(line, path)
                         # A line without its end may still be being written, so it is read again.
-                        self._bytes_read[path] += len(line) * line.endswith(b"\n")
+                        self._bytes_read[place] += len(line) * line.endswith(b"\n")
 
     def _enter(self, line: bytes, path: Path) -> None:
         try:

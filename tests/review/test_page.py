@@ -10,7 +10,6 @@ from contextlib import ExitStack
 
 import pytest
 import uvicorn
-from playwright.sync_api import expect
 
 from gleason_jax.results.verdicts import VerdictStore
 from gleason_jax.review.pixels import Pixels
@@ -18,8 +17,10 @@ from gleason_jax.review.server import create_app
 from gleason_jax.slides.annotations import read_regions
 from gleason_jax.web.secret_link import SecretLink
 from tests.browsers import in_both_browsers
-from tests.command import run
+from tests.command import run, wait_for
 from tests.review.conftest import HOSTILE, rows_of
+
+expect = pytest.importorskip("playwright.sync_api").expect
 
 PUBLIC = {("post", "/api/session"), ("get", "/api/sign-in")}
 
@@ -77,6 +78,11 @@ def stored(results):
     return {(one.slide.rpartition("/")[2], one.reader): (one.score, one.note) for one in verdicts}
 
 
+def downloaded(folder, earlier):
+    """A file that is still being written has another ending."""
+    return b"".join(path.read_bytes() for path in set(folder.iterdir()) - earlier if path.suffix in ("", ".csv"))
+
+
 def assert_strangers_get_nothing(page, key):
     """Asks every route, with the page's own cookies and for a slide that exists."""
     paths = page.evaluate("fetch('/api/openapi.json').then((answer) => answer.json())")["paths"]
@@ -88,7 +94,7 @@ def assert_strangers_get_nothing(page, key):
 
 
 @in_both_browsers
-def test_from_the_worklist_to_the_exported_table_across_a_kill(page, start_command, results, ana, tmp_path):
+def test_from_the_worklist_to_the_exported_table_across_a_kill(page, start_command, results, ana, downloads, tmp_path):
     server, link = start_command()
     page.goto(link.partition("#")[0])
     expect(page.locator("#needs-link")).to_be_visible()
@@ -123,7 +129,7 @@ def test_from_the_worklist_to_the_exported_table_across_a_kill(page, start_comma
     server.wait()
     enter(page, "e=1+1", "unsaved")
     expect(page.locator("#unsaved")).to_contain_text("does not answer")
-    _, link = start_command()
+    server, link = start_command()
     expect(page.locator("#needs-link")).to_be_visible()
     expect(page.locator("#slide-name")).to_be_hidden()
     assert_strangers_get_nothing(page, ana.keys["1.tif"])
@@ -149,9 +155,11 @@ def test_from_the_worklist_to_the_exported_table_across_a_kill(page, start_comma
     )
 
     page.click("#open-export")
-    with page.expect_download() as download:
-        page.click("#download")
-    download.value.save_as(table := tmp_path / "downloaded.csv")
+    earlier = set(downloads.iterdir())
+    page.click("#download")
+    expect(page.locator("#export-outcome")).to_contain_text("3 rows")
+    wait_for(server, lambda: downloaded(downloads, earlier).count(b"\n") == 4)
+    (table := tmp_path / "downloaded.csv").write_bytes(downloaded(downloads, earlier))
     first, *others = rows_of(table.read_text("utf-8"))
     assert [first[name] for name in ("grade", "reviewed_by", "verdict", "note")] == [
         "4+3",
