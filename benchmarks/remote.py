@@ -80,7 +80,8 @@ def main(slides: int = 24, latency_ms: float = 30, rounds: int = 2, cold: bool =
         times, grades, served = defaultdict[str, list[float]](list), {}, {}
         # The first round, on a few slides, compiles and starts the readers.
         for number in range(rounds + 1):
-            for way, (os.environ["AWS_ENDPOINT_URL"], inputs) in ways.items():
+            for way, (address, inputs) in ways.items():
+                os.environ["AWS_ENDPOINT_URL"] = address
                 seconds, grades[way] = grade(inputs if number else inputs[:8], scratch / f"{way}-{number}")
                 times[way] += [seconds] * bool(number)
                 pipe.send(True)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from gleason_jax.common.errors import UsageError
+from gleason_jax.common.locations import local_path
 from gleason_jax.evaluation.agreement import CURVES, GROUPS, agreement, roc_curves
 from gleason_jax.evaluation.disagreements import disagreements
 from gleason_jax.evaluation.readers import compare_readers
-from gleason_jax.evaluation.sensitivity import heatmap_path
 from gleason_jax.evaluation.study import Study, StudySlide
 from gleason_jax.models.model import Model
 from gleason_jax.tables import column_name, columns, name_key
@@ -56,7 +56,8 @@ def evaluate(study: Study, by: Sequence[str], model: Model, development: Study |
     if any(slide.others for slide in slides):
         result["readers"] = compare_readers(study, lambda slide: slide.others)
     # scikit-learn and the training code load slowly, and plain tables do not need them.
-    if not all(slide.row["heatmap"] and heatmap_path(slide).is_file() for slide in slides):
+    folder = local_path(slides[0].row.table).parent
+    if not all(slide.row["heatmap"] and (folder / slide.row["heatmap"]).is_file() for slide in slides):
         missing["thresholds"] = "The grades are not in a results folder with its heatmaps."
     elif result["models"] != [model.label]:
         missing["thresholds"] = f"The grades are not all from {model.label}. Give their model with --model."

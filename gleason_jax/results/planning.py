@@ -129,11 +129,12 @@ class Planner:
     def _keys(self, requests: Mapping[str, SlideRequest]) -> dict[str, str]:
         """By location: the key of the row that the slide continues, or a new one."""
         keys = {old.location: key for key, old in self._earlier.items() if old.location in requests}
-        for find in (self._moved_with_the_folder, self._moved_alone, self._moved_on_servers):
+        on_disk = self._moved_with_the_folder, self._moved_alone
+        for find in (*on_disk, self._moved_on_servers):
             taken = set(keys.values())
             unplaced = {location: request for location, request in requests.items() if location not in keys}
             unclaimed = [old for key, old in self._earlier.items() if old.location and key not in taken]
-            if find != self._moved_on_servers:
+            if find in on_disk:
                 unplaced = {
                     location: request for location, request in unplaced.items() if location not in self._versions
                 }
