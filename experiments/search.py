@@ -7,10 +7,11 @@ python -m experiments.search DATA --out runs/paper --preset paper
 
 import typer
 
+from gleason_jax.cli.help import Command
 from gleason_jax.cli.search import search
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-app.command()(search)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command(cls=Command)(search)
 
 if __name__ == "__main__":
     app()

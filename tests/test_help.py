@@ -46,7 +46,7 @@ def test_the_first_help_lists_every_command_and_values_are_shown_by_kind():
 
 def test_the_readmes_commands_parse():
     lines = re.findall(r"[\w./]*gleason-jax \w[^&\n`]*", (CHECKOUT / "README.md").read_text().partition("\n")[2])
-    assert {"demo", "grade", "train"} <= set(map(parse, lines))
+    assert {"demo", "grade", "review", "train"} <= set(map(parse, lines))
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="there is no bash")
