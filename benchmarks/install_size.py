@@ -1,12 +1,13 @@
 """What each dependency costs on disk, in the environment that runs this.
 
     python3 -m venv /tmp/fresh && /tmp/fresh/bin/pip install -c requirements.lock .
-    /tmp/fresh/bin/python -m benchmarks.install_size
+    /tmp/fresh/bin/python -m benchmarks.install_size [EXTRA...]
 
 A dependency's cost is what would go with it: its own files, and those of the packages that nothing else needs.
 """
 
 import functools
+import sys
 from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
@@ -39,7 +40,7 @@ def installed_for(wanted: Iterable[Requirement]) -> set[str]:
 
 
 def main() -> None:
-    direct = requirements("gleason-jax")
+    direct = requirements("gleason-jax", sys.argv[1:])
     everything = installed_for(direct)
     print(f"{len(everything) + 1} packages, {sum(map(megabytes, {*everything, 'gleason-jax'})):,.0f} MB\n")
     print("| Dependency | Own MB | MB that would go with it | Of that |\n|---|---|---|---|")
