@@ -11,6 +11,7 @@ import importlib.util
 import math
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +42,7 @@ def embed(small_mm2: float = 1, large_mm2: float = 100, repeats: int = 3) -> Non
             peaks[area_mm2] = alone(_peak_of_embedding, slide, Path(name, "alone"))
         grader, embedder = gleason_jax.Grader(), gleason_jax.Embedder()
         for area_mm2, slide in slides.items():
-            jobs = {
+            jobs: dict[str, Callable[[], object]] = {
                 "grade": functools.partial(grader.grade, slide, Path(name, "results"), resume=False),
                 "embed": functools.partial(embedder.embed, slide, Path(name, "features"), resume=False),
             }

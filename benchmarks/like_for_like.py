@@ -125,7 +125,7 @@ def _wsinfer(model: Model, reference: comparison.Reference) -> float:
     from benchmarks.wsinfer_peer import run_wsinfer
 
     cells = np.resize(reference.cells, (_WSINFER_CELLS, 2))
-    probabilities, seconds = run_wsinfer(model, reference.request.path, reference.slide_mpp[0], cells)
+    probabilities, seconds = run_wsinfer(model, Path(str(reference.request.path)), reference.slide_mpp[0], cells)
     if not np.abs(probabilities[: len(reference.cells)] - reference.probabilities).max() < comparison.FROM_FILE:
         raise comparison.MismatchError("WSInfer does not match the window context.")
     return 1000 * seconds

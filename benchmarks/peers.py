@@ -95,7 +95,7 @@ def torch_peer(model: Model, batch: int) -> Peer:
 
     from benchmarks.torch_network import compiled_on_gpu
 
-    members = [compiled_on_gpu(model.settings.architecture, weights) for weights in model.members]
+    members = [compiled_on_gpu(model.settings.xception, weights) for weights in model.members]
     side = model.settings.cell_px // STRIDE
     cell = slice((WINDOW_CELLS - 1) * side // 2, (WINDOW_CELLS + 1) * side // 2)
 
