@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +42,9 @@ from gleason_jax.web.accounts import set_account
 _SIDE_PX = 512
 
 
-def _uploader(scratch: Path, weights: Weights, patch: bytes, stack: contextlib.ExitStack) -> Callable[[], object]:
+def _uploader(
+    scratch: Path, weights: Weights, patches: Iterator[bytes], stack: contextlib.ExitStack
+) -> Callable[[], object]:
     settings = ClassifierSettings(name="timed", classes=("a", "b"), mpp=1, patch_px=_SIDE_PX, trained=True)
     save_classifier(Classifier(settings, weights), scratch / "model")
     with contextlib.closing(Database(scratch / "a.sqlite", create=True)) as database:
@@ -69,7 +71,14 @@ def _uploader(scratch: Path, weights: Weights, patch: bytes, stack: contextlib.E
         with contextlib.suppress(ConnectionError):
             post("session", json.dumps({"name": "timer", "password": password}))
     case = json.loads(post("cases", '{"name": "timed"}'))["id"]
-    return lambda: post(f"cases/{case}/patches?mpp=1", patch)
+    return lambda: post(f"cases/{case}/patches?mpp=1", next(patches))
+
+
+def _marked_png(pixels: np.ndarray, mark: int) -> bytes:
+    """Each differs in one pixel, because a case takes no picture twice."""
+    (image := Image.fromarray(pixels)).putpixel((0, 0), (mark, 0, 0))
+    image.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
 
 
 def main(weights: str = IMAGENET_DENSENET121, repeats: int = 15) -> None:
@@ -80,7 +89,7 @@ def main(weights: str = IMAGENET_DENSENET121, repeats: int = 15) -> None:
         with open_slide(path) as slide:
             cells = find_tissue(slide).cells
             pixels = read_squares(slide, 1, cells[len(cells) // 2, None, ::-1] * 128 - 192, _SIDE_PX)
-        Image.fromarray(pixels[0]).save(patch := io.BytesIO(), "PNG")
+        patches = [_marked_png(pixels[0], mark) for mark in range(repeats + 1)]
         default, exact = FoldedDenseNet(arrays), FoldedDenseNet(arrays, "float32")
         graph = fixed_graph(lambda x: densenet_logits(arrays, x), 1, _SIDE_PX, (1, *[_SIDE_PX // 32] * 2))
         peer = onnx_runtime_peer(graph, 1, 1).network
@@ -89,7 +98,7 @@ def main(weights: str = IMAGENET_DENSENET121, repeats: int = 15) -> None:
         if not errors["float32"] < 1e-3:
             raise RuntimeError(f"ONNX Runtime's network is not ours: {errors}")
         jobs = {
-            "upload": _uploader(Path(scratch), arrays, patch.getvalue(), stack),
+            "upload": _uploader(Path(scratch), arrays, iter(patches), stack),
             "network": lambda: default.logit_maps(pixels),
             "network in float32": lambda: exact.logit_maps(pixels),
             "ONNX Runtime": lambda: peer(pixels),

@@ -9,12 +9,14 @@ from gleason_jax.assistant import messages
 from gleason_jax.assistant.case_call import predict_case
 from gleason_jax.assistant.database import Database, patch_probabilities
 from gleason_jax.assistant.explaining import Explanation
-from gleason_jax.networks.xception.architecture import STRIDE
+from gleason_jax.assistant.uploads import Upload
 from gleason_jax.tables import name_key
 from gleason_jax.web.accounts import User
 from gleason_jax.web.errors import Refusal
 
 MAX_PATCHES_A_CASE = 100
+
+_NO_PATCH = "There is no such patch."
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,7 @@ class Cases:
 
     def create(self, new: messages.NewCase, model: str, classes: tuple[str, ...]) -> messages.Case:
         with self.database.transaction() as connection:
-            names = connection.execute("SELECT name FROM cases WHERE user_id = ?", (self.user.id,))
-            if name_key(new.name) in (name_key(name) for (name,) in names):
-                raise Refusal(409, "You have a case of that name already.")
+            self._check_name_is_free(connection, new.name)
             added = connection.execute(
                 "INSERT INTO cases (user_id, name, created, model, classes, is_blind) VALUES (?, ?, ?, ?, ?, ?)",
                 (self.user.id, new.name, time.time(), model, json.dumps(classes), new.blind),
@@ -42,6 +42,12 @@ class Cases:
 
     def get(self, case_id: int) -> messages.Case:
         with self.database.transaction(writes=False) as connection:
+            return self._whole(connection, case_id)
+
+    def rename(self, case_id: int, name: str) -> messages.Case:
+        with self.database.transaction() as connection:
+            self._check_name_is_free(connection, name, self._row(connection, case_id)["id"])
+            connection.execute("UPDATE cases SET name = ? WHERE id = ?", (name, case_id))
             return self._whole(connection, case_id)
 
     def delete(self, case_id: int) -> None:
@@ -53,18 +59,33 @@ class Cases:
         with self.database.transaction(writes=False) as connection:
             self._check_room(connection, case_id, model)
 
-    def add_patch(self, case_id: int, model: str, image: bytes, mpp: float, found: Explanation) -> messages.Case:
-        (height, width, _), (_, rows, columns) = found.pixels.shape, found.maps.shape
-        result = messages.PatchResult(
-            call=found.call,
-            probabilities=found.probabilities,
-            maps=dict(zip(found.probabilities, found.maps.round(3).tolist(), strict=True)),
-            map_extent=(columns * STRIDE / width, rows * STRIDE / height),
-        )
+    def add_patch(
+        self, case_id: int, model: str, file_name: str, upload: Upload, mpp: float | None, found: Explanation | None
+    ) -> messages.Case:
+        """Without `mpp` and `found`, the patch waits for its pixel size."""
+        digest = upload.digest
         with self.database.transaction() as connection:
             self._check_room(connection, case_id, model)
-            values = case_id, mpp, result.model_dump_json(), image
-            connection.execute("INSERT INTO patches (case_id, mpp, result, image) VALUES (?, ?, ?, ?)", values)
+            # Patches from before format 3 have no digest.
+            same = "SELECT file_name FROM patches WHERE case_id = ? AND (digest = ? OR digest ISNULL AND image = ?)"
+            if twin := connection.execute(same, (case_id, digest, upload.image)).fetchone():
+                where = f", as {twin['file_name']}" if twin["file_name"] else ""
+                raise Refusal(409, f"This picture is in the case already{where}.")
+            connection.execute(
+                "INSERT INTO patches (case_id, file_name, digest, mpp, result, image) VALUES (?, ?, ?, ?, ?, ?)",
+                (case_id, file_name, digest, mpp or upload.stated_mpp, found and _stored(found), upload.image),
+            )
+            if found:
+                _store_prediction(connection, case_id)
+            return self._whole(connection, case_id)
+
+    def set_result(self, case_id: int, patch_id: int, model: str, mpp: float, found: Explanation) -> messages.Case:
+        """Ends a patch's wait, or replaces what was found at another pixel size."""
+        with self.database.transaction() as connection:
+            _check_model(self._row(connection, case_id), model)
+            change = "UPDATE patches SET mpp = ?, result = ? WHERE id = ? AND case_id = ?"
+            if not connection.execute(change, (mpp, _stored(found), patch_id, case_id)).rowcount:
+                raise Refusal(404, _NO_PATCH)
             _store_prediction(connection, case_id)
             return self._whole(connection, case_id)
 
@@ -73,14 +94,17 @@ class Cases:
             keys = patch_id, self._row(connection, case_id)["id"]
             if found := connection.execute("SELECT image FROM patches WHERE id = ? AND case_id = ?", keys).fetchone():
                 return found["image"]
-        raise Refusal(404, "There is no such patch.")
+        raise Refusal(404, _NO_PATCH)
 
     def delete_patch(self, case_id: int, patch_id: int) -> messages.Case:
         with self.database.transaction() as connection:
             keys = patch_id, self._row(connection, case_id)["id"]
-            if not connection.execute("DELETE FROM patches WHERE id = ? AND case_id = ?", keys).rowcount:
-                raise Refusal(404, "There is no such patch.")
-            _store_prediction(connection, case_id)
+            query = "SELECT result NOTNULL AS counts FROM patches WHERE id = ? AND case_id = ?"
+            if not (patch := connection.execute(query, keys).fetchone()):
+                raise Refusal(404, _NO_PATCH)
+            connection.execute("DELETE FROM patches WHERE id = ?", (patch_id,))
+            if patch["counts"]:
+                _store_prediction(connection, case_id)
             return self._whole(connection, case_id)
 
     def reveal(self, case_id: int, first: messages.FirstDiagnosis) -> messages.Case:
@@ -88,11 +112,14 @@ class Cases:
         with self.database.transaction() as connection:
             if not (case := self._whole(connection, case_id)).blind:
                 raise Refusal(409, "The model's results have been shown, so a first diagnosis would not be unassisted.")
-            _check_seen(case, first.seen)
+            _check_ready(case, first.seen)
             if first.diagnosis is not None:
                 _check_class(case, first.diagnosis)
+                if not case.patches:
+                    raise Refusal(409, "A diagnosis needs a patch, and this case has none yet.")
             connection.execute(
-                "UPDATE cases SET is_blind = 0, first_diagnosis = ? WHERE id = ?", (first.diagnosis, case_id)
+                "UPDATE cases SET is_blind = 0, first_diagnosis = ?, first_saved = ? WHERE id = ?",
+                (first.diagnosis, first.diagnosis and time.time(), case_id),
             )
             return self._whole(connection, case_id)
 
@@ -101,9 +128,17 @@ class Cases:
             if not (case := self._whole(connection, case_id)).prediction:
                 raise Refusal(409, "Feedback needs a result of the model's, which this case does not show yet.")
             _check_class(case, feedback.diagnosis)
-            _check_seen(case, feedback.seen)
+            _check_ready(case, feedback.seen)
+            agrees = feedback.diagnosis == (call := case.prediction.call)
+            if feedback.agrees not in (None, agrees):
+                verb = "agrees" if agrees else "does not agree"
+                raise Refusal(422, f"Not saved: the model's call is {call}, so {feedback.diagnosis} {verb} with it.")
             saved = messages.SavedFeedback(
-                **feedback.model_dump(exclude={"seen"}), saved=time.time(), prediction=case.prediction
+                agrees=agrees,
+                diagnosis=feedback.diagnosis,
+                comment=feedback.comment,
+                saved=time.time(),
+                prediction=case.prediction,
             )
             connection.execute("UPDATE cases SET feedback = ? WHERE id = ?", (saved.model_dump_json(), case_id))
             return self._whole(connection, case_id)
@@ -115,27 +150,26 @@ class Cases:
             return row
         raise Refusal(404, "There is no such case.")
 
+    def _check_name_is_free(self, connection: sqlite3.Connection, name: str, own_id: int | None = None) -> None:
+        others = connection.execute("SELECT name FROM cases WHERE user_id = ? AND id IS NOT ?", (self.user.id, own_id))
+        if name_key(name) in (name_key(other) for (other,) in others):
+            raise Refusal(409, "You have a case of that name already.")
+
     def _check_room(self, connection: sqlite3.Connection, case_id: int, model: str) -> None:
-        if (own := self._row(connection, case_id)["model"]) != model:
-            raise Refusal(
-                409, f"This case was begun with the model {own}, and the server now runs {model}. Start a new case."
-            )
-        if (
-            connection.execute("SELECT count(*) FROM patches WHERE case_id = ?", (case_id,)).fetchone()[0]
-            >= MAX_PATCHES_A_CASE
-        ):
+        _check_model(self._row(connection, case_id), model)
+        (count,) = connection.execute("SELECT count(*) FROM patches WHERE case_id = ?", (case_id,)).fetchone()
+        if count >= MAX_PATCHES_A_CASE:
             raise Refusal(409, f"A case holds at most {MAX_PATCHES_A_CASE} patches.")
 
     def _whole(self, connection: sqlite3.Connection, case_id: int) -> messages.Case:
-        row = self._row(connection, case_id)
-        patches = [
-            messages.Patch(
-                id=id_, mpp=mpp, result=None if row["is_blind"] else messages.PatchResult.model_validate_json(result)
-            )
-            for id_, mpp, result in connection.execute(
-                "SELECT id, mpp, result FROM patches WHERE case_id = ? ORDER BY id", (case_id,)
-            )
-        ]
+        row, patches, waiting = self._row(connection, case_id), [], []
+        query = "SELECT id, file_name, mpp, result FROM patches WHERE case_id = ? ORDER BY id"
+        for id_, file_name, mpp, result in connection.execute(query, (case_id,)):
+            if result is None:
+                waiting.append(messages.WaitingPatch(id=id_, file_name=file_name, stated_mpp=mpp))
+            else:
+                shown = None if row["is_blind"] else messages.PatchResult.model_validate_json(result)
+                patches.append(messages.Patch(id=id_, file_name=file_name, mpp=mpp, result=shown))
         prediction = None if row["is_blind"] else row["prediction"]
         return messages.Case(
             **_summary(row),
@@ -144,6 +178,7 @@ class Cases:
             blind=row["is_blind"],
             first_diagnosis=row["first_diagnosis"],
             patches=patches,
+            waiting=waiting,
             prediction=prediction and messages.Prediction.model_validate_json(prediction),
             feedback=row["feedback"] and messages.SavedFeedback.model_validate_json(row["feedback"]),
         )
@@ -154,6 +189,11 @@ def _summary(row: sqlite3.Row) -> dict:
     return {"id": row["id"], "name": row["name"], "created": row["created"], "diagnosis": diagnosis}
 
 
+def _stored(found: Explanation) -> str:
+    maps = dict(zip(found.probabilities, found.maps.round(3).tolist(), strict=True))
+    return messages.PatchResult(call=found.call, probabilities=found.probabilities, maps=maps).model_dump_json()
+
+
 def _store_prediction(connection: sqlite3.Connection, case_id: int) -> None:
     """It is stored, so that a later release with another rule still shows what the reader saw."""
     patches = patch_probabilities(connection, case_id)
@@ -161,10 +201,23 @@ def _store_prediction(connection: sqlite3.Connection, case_id: int) -> None:
     connection.execute("UPDATE cases SET prediction = ? WHERE id = ?", (prediction, case_id))
 
 
-def _check_seen(case: messages.Case, seen: messages.Seen | None) -> None:
-    if seen and seen.saved != (case.feedback and case.feedback.saved):
+def _check_model(row: sqlite3.Row, model: str) -> None:
+    if (own := row["model"]) != model:
+        raise Refusal(
+            409, f"This case was begun with the model {own}, and the server now runs {model}. Start a new case."
+        )
+
+
+def _check_ready(case: messages.Case, seen: messages.Seen | None) -> None:
+    """An answer must rest on all of the case, as it now is."""
+    if case.waiting:
+        raise Refusal(409, "Not saved: a patch still awaits its pixel size. Confirm or discard it first.")
+    if not seen:
+        return
+    if seen.saved != (case.feedback and case.feedback.saved):
         raise Refusal(409, "Not saved: another conclusion has been saved for this case meanwhile.")
-    if seen and seen.patches != [patch.id for patch in case.patches]:
+    ids, mpps = [patch.id for patch in case.patches], [patch.mpp for patch in case.patches]
+    if seen.patches != ids or seen.mpps not in (None, mpps):
         raise Refusal(409, "Not saved: the case's patches have changed meanwhile. Look at them, and save again.")
 
 

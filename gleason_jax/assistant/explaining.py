@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 from scipy.special import softmax
 
@@ -31,16 +32,15 @@ MAX_PICTURE_PIXELS = 25_000_000
 MIN_PATCH_PX = 2 * STRIDE
 # Patches are extended to one of these sides, so that few shapes are compiled.
 _SIDES_PX = (64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, MAX_PATCH_PX)
-# A place is one value of a map, for 32 × 32 px.
-_MIN_TISSUE_PLACES = 1
+_MIN_TISSUE_PX = STRIDE**2
 
 
 @dataclass(frozen=True, eq=False)
 class Explanation:
     """A model's answer for one patch: each class's probability, and where in the patch the evidence for it lies.
 
-    `activations` is `[classes, rows, columns]`, a value for each 32 × 32 px of `pixels`. It is zero on bare glass, and
-    its mean over the patch is each class's logit less its bias.
+    `activations` is `[classes, rows, columns]`, an even grid over all of `pixels`, with places of at most 32 × 32 px.
+    It is zero on bare glass, and its mean over the patch is each class's logit less its bias.
     """
 
     probabilities: dict[str, float]
@@ -109,10 +109,10 @@ class Explainer:
         check_resolution(slide, settings.mpp)
         if (tissue := find_patch_tissue(slide)).is_other_stain:
             raise SlideError("The patch is not stained with H&E.")
-        pixels = read_patch(slide, settings.mpp, settings.stain_target)
-        shares = _tissue_shares(is_tissue := tissue_pixels(pixels, settings.mpp, tissue.mask))
-        if shares.sum() < _MIN_TISSUE_PLACES:
+        pixels = read_patch(slide, settings.mpp, settings.stain_target, tissue.glass_color)
+        if np.count_nonzero(is_tissue := tissue_pixels(pixels, settings.mpp, tissue.mask)) < _MIN_TISSUE_PX:
             raise SlideError("The patch shows no stained tissue, or too little to judge: only glass, ink or specks.")
+        shares = _tissue_shares(is_tissue)
         activations = (self._tissue_logits(pixels, is_tissue, shares.shape) - self._bias[:, None, None]) * shares
         activations /= shares.mean()
         if not np.isfinite(logits := activations.mean((1, 2)) + self._bias).all():
@@ -127,7 +127,11 @@ class Explainer:
         square = square_without_glass(pixels[box], is_tissue[box], self.model.settings.mpp, side)
         with self._running:
             logit_map = self._logit_map(square).astype(np.float64)
-        places = np.indices(shape) - np.array([span.start / STRIDE for span in box])[:, None, None]
+        centers_px = [
+            (np.arange(count) + 0.5) * side_px / count - span.start
+            for count, side_px, span in zip(shape, is_tissue.shape, box, strict=True)
+        ]
+        places = np.stack(np.meshgrid(*centers_px, indexing="ij")) / STRIDE - 0.5
         planes = np.moveaxis(logit_map, -1, 0)
         return np.stack([ndimage.map_coordinates(plane, places, order=1, mode="nearest") for plane in planes])
 
@@ -144,7 +148,6 @@ class Explainer:
 
 
 def _tissue_shares(is_tissue: np.ndarray) -> np.ndarray:
-    """How much of each place of the map is tissue. Places that lie mostly beyond the patch are left out."""
-    rows, columns = (int(side / STRIDE + 0.5) for side in is_tissue.shape)
-    padded = np.pad(is_tissue, (0, STRIDE))[: rows * STRIDE, : columns * STRIDE]
-    return padded.reshape(rows, STRIDE, columns, STRIDE).mean((1, 3))
+    """How much of each place of the map is tissue."""
+    rows, columns = (-(-side // STRIDE) for side in is_tissue.shape)
+    return np.asarray(Image.fromarray(is_tissue.astype(np.float32)).resize((columns, rows), Image.Resampling.BOX))

@@ -1,10 +1,11 @@
 """Feedback as the table of reads that `gleason-jax reader-study` takes."""
 
 import json
+from datetime import datetime
 from pathlib import Path
 
 from gleason_jax.assistant.database import Database
-from gleason_jax.tables import Row, columns, name_key, parse_rows, read_table
+from gleason_jax.tables import Row, columns, name_key, parse_rows, read_table, table_text
 
 _COLUMNS = ("reader", "experience", "slide", "tumor_grade", "assisted", "truth", "diagnosis")
 
@@ -32,12 +33,26 @@ def feedback_table(
             if truth := known.get(name_key(case["name"])):
                 row |= {"truth": truth["truth"], "tumor_grade": truth["tumor_grade"]}
             if case["first_diagnosis"]:
-                rows.append(row | {"assisted": 0, "diagnosis": case["first_diagnosis"]})
+                rows.append(
+                    row | {"assisted": 0, "diagnosis": case["first_diagnosis"], "date": _date(case["first_saved"])}
+                )
             if feedback := case["feedback"] and json.loads(case["feedback"]):
-                row |= {f"model_p_{name}": p for name, p in feedback["prediction"]["probabilities"].items()}
+                shown = feedback["prediction"]
+                row |= {f"model_p_{name}": p for name, p in shown["probabilities"].items()}
+                row |= {"model_call": shown["call"], "model_gleason_score": shown.get("gleason_score")}
                 row |= {"agrees": "yes" if feedback["agrees"] else "no", "comment": feedback["comment"]}
-                rows.append(row | {"assisted": 1, "diagnosis": feedback["diagnosis"]})
-    return [*_COLUMNS, *probabilities, "agrees", "comment", "model"], rows
+                rows.append(row | {"assisted": 1, "diagnosis": feedback["diagnosis"], "date": _date(feedback["saved"])})
+    return [*_COLUMNS, *probabilities, "agrees", "comment", "model", "model_call", "model_gleason_score", "date"], rows
+
+
+def feedback_csv(names: list[str], rows: list[dict]) -> bytes:
+    """UTF-8 with a byte-order mark, without which Excel garbles µ and accents."""
+    return table_text(names, rows).encode("utf-8-sig", "backslashreplace")
+
+
+def _date(seconds: float | None) -> str:
+    """The server's local time, with its offset from UTC."""
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(" ", "seconds") if seconds else ""
 
 
 def _truths(table: Path) -> dict[str, Row]:

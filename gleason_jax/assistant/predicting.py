@@ -1,5 +1,6 @@
 """Patches from files to tables of patches and cases, with a picture of each patch's maps."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,7 +14,6 @@ from gleason_jax.common.errors import SlideError, UsageError
 from gleason_jax.common.files import replacing
 from gleason_jax.common.locations import Location, full_name, locate
 from gleason_jax.common.vocabulary import CLASSES, NOT_A_DEVICE
-from gleason_jax.networks.xception.architecture import STRIDE
 from gleason_jax.results.plans import slide_key
 from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.requests import SlideRequest
@@ -36,6 +36,7 @@ def predict_files(
     if out.exists() and any(out.iterdir()):
         raise UsageError(f"{out} is not empty. Choose another --out.")
     patches, by_case = [], defaultdict[str, list[dict[str, float] | None]](list)
+    first_with: dict[tuple[str, bytes], str] = {}
     columns = [f"p_{name}" for name in explainer.classes]
     for request, case in zip(requests, _case_names(requests), strict=True):
         row: dict = {"patch": str(request.path), "case": case}
@@ -50,7 +51,12 @@ def predict_files(
         else:
             row |= {"status": "predicted", "call": found.call, "maps": f"maps/{slide_key(request.path)}.jpg"}
             row |= dict(zip(columns, found.probabilities.values(), strict=True))
-            by_case[case].append(found.probabilities)
+            picture = case, hashlib.sha256(found.pixels.tobytes()).digest()
+            if picture in first_with:
+                row["message"] = f"It is the same picture as {first_with[picture]}, and counts once in its case."
+            else:
+                first_with[picture] = row["patch"]
+                by_case[case].append(found.probabilities)
             with replacing(out / row["maps"]) as scratch:
                 draw_maps(found).save(scratch, quality=88)
         patches.append(row | {"model": explainer.model.label})
@@ -94,7 +100,7 @@ def draw_maps(found: Explanation) -> Image.Image:
     captions = [NOT_A_DEVICE, *(f"{name} {p:.0%}" for name, p in found.probabilities.items())]
     for place, (caption, values) in enumerate(zip(captions, (0 * found.maps[0], *found.maps), strict=True)):
         tinted, heat = patch.copy(), Image.fromarray((170 * values).astype(np.uint8))
-        heat = heat.resize([round(side * STRIDE * scale) for side in heat.size], Image.Resampling.BICUBIC)
+        heat = heat.resize(patch.size, Image.Resampling.BICUBIC)
         tinted.paste(_TINT, (0, 0, *heat.size), heat)
         page.paste(tinted, (place * (_PANEL_PX + 4), 0))
         pen.text((place * (_PANEL_PX + 4) + 4, patch.height + 4), caption, "black", font)

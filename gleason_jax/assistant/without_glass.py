@@ -44,24 +44,33 @@ def square_without_glass(pixels: np.ndarray, is_tissue: np.ndarray, mpp: float, 
     A sliver keeps its glass. It may be the wall of a wide benign gland, whose reflections look like small glands.
     """
     padding, step = (*((0, side_px - side) for side in is_tissue.shape), (0, 0)), round(_MASK_MPP / mpp)
-    thickness_um = 2 * _MASK_MPP * ndimage.distance_transform_edt(np.pad(is_tissue[::step, ::step], 1)).max()
+    # The mask is made of blocks, and distances between those take a fraction of the time.
+    blocks = is_tissue[::step, ::step]
+    thickness_um = 2 * _MASK_MPP * ndimage.distance_transform_edt(np.pad(blocks, 1)).max()
     if thickness_um < _SLIVER_UM:
         return np.pad(pixels, padding, constant_values=GLASS)
-    if not is_tissue.all():
-        pixels = _mirrored(pixels, ndimage.binary_erosion(is_tissue, iterations=round(_RIM_UM / mpp), border_value=1))
+    if not blocks.all():
+        pixels = _mirrored(
+            pixels, ndimage.binary_erosion(blocks, iterations=_RIM_UM // _MASK_MPP, border_value=1), step
+        )
     return np.pad(pixels, padding, "symmetric")
 
 
-def _mirrored(pixels: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
-    """Gives each other pixel the color of its reflection in the nearest kept one."""
-    shape = is_kept.shape
-    nearest = ndimage.distance_transform_edt(~is_kept, return_distances=False, return_indices=True)
-    source = np.ravel_multi_index(2 * nearest - np.indices(shape), shape, mode="clip").ravel()
+def _mirrored(pixels: np.ndarray, kept_blocks: np.ndarray, step: int) -> np.ndarray:
+    """Gives each pixel outside the kept blocks, of `step` px a side, the color of its reflection in the nearest one."""
+    shape = height, width = pixels.shape[:2]
+    is_kept, rows, columns = _enlarged(kept_blocks, step, shape), *np.indices(shape, np.int32, sparse=True)
+    nearest = ndimage.distance_transform_edt(~kept_blocks, return_distances=False, return_indices=True)
+    top, left = (_enlarged(step * indices, step, shape) for indices in nearest)
+    y, x = np.clip(rows, top, top + step - 1), np.clip(columns, left, left + step - 1)
+    source = ((2 * y - rows).clip(0, height - 1) * width + (2 * x - columns).clip(0, width - 1)).ravel()
     # Behind thin tissue a reflection lands on glass again.
+    astray = np.flatnonzero(~is_kept.take(source))
     for _ in range(_MIRROR_ROUNDS):
-        source = source[source]
-    source = np.ravel_multi_index(nearest, shape).ravel()[source]
-    return pixels.reshape(-1, 3)[source].reshape(pixels.shape)
+        source[astray] = onward = source.take(source.take(astray))
+        astray = astray[~is_kept.take(onward)]
+    source[astray] = y.take(source[astray]) * width + x.take(source[astray])
+    return pixels.reshape(-1, 3).take(source, 0).reshape(pixels.shape)
 
 
 def _enlarged(mask: np.ndarray, factor: int, shape: tuple[int, ...]) -> np.ndarray:

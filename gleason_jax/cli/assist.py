@@ -1,5 +1,7 @@
 """The assistant's commands: `train-classifier`, `predict`, `account`, `serve` and `export-feedback`."""
 
+import os
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -109,6 +111,8 @@ def predict(
     failed = [row for row in rows if row["status"] == "failed"]
     for row in failed[:_LISTED]:
         console.out.print(console.printable(f"{row['patch']}: failed. {row['message']}"), style="red")
+    for row in [row for row in rows if row["status"] != "failed" and "message" in row][:_LISTED]:
+        console.out.print(console.printable(f"{row['patch']}: {row['message']}"), style="yellow")
     for case in cases[:_LISTED]:
         remark = "; its patches disagree" * (case.get("patches_disagree") == "yes")
         if case["failed"]:
@@ -156,18 +160,21 @@ def serve(
 
     Example: gleason-jax serve --model starter --port 8000
     """
-    with _opened(database, create=True) as opened:
-        from gleason_jax.assistant.explaining import Explainer
-        from gleason_jax.assistant.server import create_app
-        from gleason_jax.web.serving import Address
+    from gleason_jax.assistant.explaining import Explainer
+    from gleason_jax.assistant.server import create_app
+    from gleason_jax.web.serving import Address
 
-        address = Address(host, port, allow_host or (), certificate, key)
-        (explainer := Explainer(model)).warm_up()
+    with console.reporting_errors():
+        address, explainer = Address(host, port, allow_host or (), certificate, key), Explainer(model)
+    with _opened(database, create=True) as opened:
+        explainer.warm_up()
 
         def announce() -> None:
             model = explainer.model
             console.out.print(console.printable(f"Serving {model.label} at {address.url}, with {opened.path}."))
-            console.out.print("There is no default account. Make one with: gleason-jax account NAME")
+            if not opened.count_accounts():
+                command = shlex.join(("gleason-jax", "account", "NAME", "--database", str(database)))
+                console.out.print(console.printable(f"Nobody can sign in yet. Make an account with: {command}"))
             console.out.print(console.printable(f"{model.settings.notice} {NOT_A_DEVICE}".strip()), style="yellow")
 
         address.serve(create_app(explainer, opened, address.names), announce)
@@ -184,14 +191,15 @@ def export_feedback(
 
     Example: gleason-jax export-feedback --truth truth.csv --out reads.csv
     """
-    from gleason_jax.assistant.export import feedback_table
-    from gleason_jax.tables import write_table
+    from gleason_jax.assistant.export import feedback_csv, feedback_table
+    from gleason_jax.common.files import replacing
 
     with _opened(database) as opened:
         if out.exists():
             raise UsageError(f"{out} exists and would be lost. Choose another --out.")
         columns, rows = feedback_table(opened, truths=truth)
-        write_table(out, columns, rows)
+        with replacing(out) as scratch:
+            scratch.write_bytes(feedback_csv(columns, rows))
     console.out.print(console.printable(f"Wrote {len(rows)} reads to {out}."))
     if unknown := sorted({row["slide"] for row in rows if not row.get("truth")}):
         listed = ", ".join(unknown[:_LISTED])
@@ -204,5 +212,9 @@ def export_feedback(
 def _opened(path: Path, create: bool = False) -> Iterator["Database"]:
     from gleason_jax.assistant.database import Database
 
+    is_new = not os.path.exists(path)
     with console.reporting_errors(), closing(Database(path, create)) as database:
+        if is_new:
+            remark = f"Started a new, empty database at {database.path}. To use an existing one, give --database."
+            console.out.print(console.printable(remark), style="yellow")
         yield database

@@ -1,13 +1,35 @@
 """Errors as the answers that a page shows to its user."""
 
 import sqlite3
+from collections.abc import Mapping
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
-from gleason_jax.common.errors import UsageError, describe_validation
+from gleason_jax.common.errors import UsageError
 from gleason_jax.web.accounts import TooManyAttempts
+
+# By pydantic's type of error. The fields are those of the error's `ctx`.
+_FAULTS = {
+    "missing": "is missing",
+    "extra_forbidden": "is not expected",
+    "string_too_short": "must not be empty",
+    "string_too_long": "may have at most {max_length:,} characters",
+    "string_pattern_mismatch": "holds a character that is not allowed",
+    "too_short": "needs at least {min_length:,} entries",
+    "too_long": "may have at most {max_length:,} entries",
+    "greater_than": "must be above {gt:,}",
+    "greater_than_equal": "must be at least {ge:,}",
+    "less_than": "must be below {lt:,}",
+    "less_than_equal": "must be at most {le:,}",
+    "literal_error": "must be {expected}",
+    "enum": "must be {expected}",
+    **dict.fromkeys(("float_parsing", "float_type", "finite_number"), "must be a number"),
+    **dict.fromkeys(("int_parsing", "int_type", "int_from_float"), "must be a whole number"),
+}
+_FIELD_WORDS = {"mpp": "pixel size", "body": "request"}
 
 
 class Refusal(Exception):
@@ -29,6 +51,15 @@ def _explain_error(_request: Request, error: Exception) -> Response:
         return JSONResponse({"detail": str(error)}, 429, {"Retry-After": str(error.seconds)})
     if isinstance(error, sqlite3.OperationalError):
         return JSONResponse({"detail": f"Nothing was saved: {error}."}, 503)
-    # Without the input, which FastAPI would repeat and which may be a password.
-    detail = describe_validation(error) if isinstance(error, RequestValidationError) else str(error)  # type: ignore[arg-type]
-    return JSONResponse({"detail": detail}, error.status if isinstance(error, Refusal) else 422)
+    if isinstance(error, RequestValidationError):
+        return JSONResponse({"detail": " ".join(dict.fromkeys(map(_plain_words, error.errors())))}, 422)
+    return JSONResponse({"detail": str(error)}, error.status if isinstance(error, Refusal) else 422)
+
+
+def _plain_words(fault: Mapping[str, Any]) -> str:
+    """A sentence without the input, which FastAPI would repeat and which may be a password."""
+    if fault["type"] == "value_error":
+        return fault["msg"].removeprefix("Value error, ")
+    name = [part for part in fault["loc"] if isinstance(part, str)][-1]
+    problem = _FAULTS.get(fault["type"], "is not valid").format_map(fault.get("ctx", {}))
+    return f"The {_FIELD_WORDS.get(name, name.replace('_', ' '))} {problem}."

@@ -1,11 +1,13 @@
-import io
+import socket
+import threading
 from contextlib import closing
 
+import argon2
 import numpy as np
 import pytest
 import safetensors.numpy
+import uvicorn
 from fastapi.testclient import TestClient
-from PIL import Image
 
 from gleason_jax import Explainer
 from gleason_jax.assistant.database import Database
@@ -14,14 +16,9 @@ from gleason_jax.models.classifier import Classifier, ClassifierSettings
 from gleason_jax.models.folder import save_classifier
 from gleason_jax.networks.densenet.module import imagenet_densenet
 from gleason_jax.web import accounts
-from tests import drawing
-
-PASSWORD = "a long enough password"
-
-
-def picture(seed=0, size=(256, 256), kind="PNG", **style):
-    Image.fromarray(drawing.texture(size[1], size[0], seed, **style)).save(file := io.BytesIO(), kind)
-    return file.getvalue()
+from tests.assistant.readers import PASSWORD, new_case
+from tests.assistant.tabs import SECRET, Tab
+from tests.browsers import PATIENCE_MS
 
 
 @pytest.fixture(scope="session")
@@ -74,6 +71,20 @@ def explainer(classifier):
     return Explainer(classifier)
 
 
+@pytest.fixture(scope="session")
+def starter():
+    return Explainer()
+
+
+@pytest.fixture(autouse=True)
+def use_real_hashes(monkeypatch):
+    """Until this is called, hashes are cheap: a real one takes longer than most tests."""
+    cheapest = argon2.PasswordHasher.from_parameters(argon2.profiles.CHEAPEST)
+    real = accounts._hasher
+    monkeypatch.setattr(accounts, "_hasher", cheapest)
+    return lambda: monkeypatch.setattr(accounts, "_hasher", real)
+
+
 @pytest.fixture
 def database(tmp_path):
     with closing(Database(tmp_path / "a.sqlite", create=True)) as opened:
@@ -97,8 +108,41 @@ def client_of(app, database):
     return make
 
 
-def new_case(client, name="1", blind=False, patches=1):
-    path = f"/api/cases/{client.post('/api/cases', json={'name': name, 'blind': blind}).json()['id']}"
-    for seed in range(patches):
-        assert client.post(f"{path}/patches?mpp=1", content=picture(seed)).status_code == 201
-    return path
+@pytest.fixture
+def ann(client_of):
+    """Ann in another browser. Her first case has a patch."""
+    new_case(client := client_of("Ann"), SECRET)
+    return client
+
+
+@pytest.fixture
+def address(app):
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        (serving := threading.Thread(target=server.run, args=([listener],))).start()
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server.should_exit = server.force_exit = True
+        serving.join()
+
+
+@pytest.fixture
+def open_tab(browser, address, ann):
+    """Opens Ann's case in one more tab of a browser in which she has signed in."""
+    context, faults = browser.new_context(), []
+    context.on("weberror", lambda fault: faults.append(fault.error))
+    context.clock.install()
+    context.set_default_timeout(PATIENCE_MS)
+    context.request.post(f"{address}/api/session", data={"name": "Ann", "password": PASSWORD})
+
+    def open_one(case_id=1):
+        (tab := Tab(context, f"{address}/#{case_id}"))["#cases"].get_by_text(SECRET).wait_for()
+        return tab
+
+    yield open_one
+    context.close()
+    assert not faults
+
+
+@pytest.fixture
+def tab(open_tab):
+    return open_tab()

@@ -6,14 +6,17 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from flax import nnx
+from PIL import Image
 from scipy.special import expit, softmax
 
 from gleason_jax import Explainer, UsageError
+from gleason_jax.assistant.explaining import Explanation
+from gleason_jax.assistant.predicting import draw_maps
 from gleason_jax.inference.folded_densenet import FoldedDenseNet
 from gleason_jax.networks.densenet.module import DenseNet, imagenet_densenet
 from gleason_jax.networks.xception.module import Xception
 from tests import drawing
-from tests.assistant.conftest import picture
+from tests.assistant.readers import picture
 from tests.command import rows, run
 
 apply = nnx.jit(lambda network, pixels: network(pixels))
@@ -34,8 +37,7 @@ def test_a_maps_mean_is_the_logit_less_the_bias(explainer):
     assert found.maps.max((1, 2)) == pytest.approx(peaks) and found.maps.min() == 0
 
 
-def test_the_same_code_explains_the_starter():
-    starter = Explainer()
+def test_the_same_code_explains_the_starter(starter):
     found, maps = starter.explain(io.BytesIO(picture(3, (512, 512), grain=5)), mpp=1), []
     for weights in starter.model.members:
         network = Xception(starter.model.settings.architecture)
@@ -48,7 +50,23 @@ def test_the_same_code_explains_the_starter():
 
 def test_a_patch_is_brought_to_the_models_pixel_size_and_padding_is_left_out(explainer):
     found = explainer.explain(io.BytesIO(picture(size=(500, 260), kind="JPEG")), mpp=0.5)
-    assert found.pixels.shape == (130, 250, 3) and found.maps.shape == (2, 4, 8)
+    assert found.pixels.shape == (130, 250, 3) and found.maps.shape == (2, 5, 8)
+
+
+@pytest.mark.parametrize("corner", [np.s_[:37, :37], np.s_[-37:, -37:]])
+def test_the_map_reaches_every_edge_of_a_patch_of_any_size(explainer, corner):
+    pixels = np.full((75, 75, 3), 255, np.uint8)
+    pixels[corner] = drawing.texture(37, 37, grain=3)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    found = explainer.explain(io.BytesIO(file.getvalue()), 1)
+    has_evidence = np.asarray(Image.fromarray(found.activations[0] != 0).resize((75, 75), Image.Resampling.NEAREST))
+    assert has_evidence[corner].all() and has_evidence.mean() < 0.5
+
+
+def test_a_drawn_map_covers_its_whole_patch():
+    found = Explanation({"A": 1, "B": 0}, np.zeros(2), np.ones((2, 2, 2)), np.full((75, 75, 3), 255, np.uint8))
+    panel = np.asarray(draw_maps(found))[:384, 388:772]
+    assert (panel == panel[0, 0]).all() and panel[0, 0, 0] < 100
 
 
 @pytest.mark.parametrize(
@@ -73,7 +91,8 @@ def test_predict_writes_patches_cases_and_maps(classifier, explainer, tmp_path):
         "a/1.png": picture(1),
         "a/2.png": picture(2),
         "a/3.png": b"broken",
-        "b/1.png": picture(3),
+        "a/4 copy.png": picture(1),
+        "b/1.webp": picture(3, kind="WEBP"),
     }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_bytes(content)
@@ -83,8 +102,9 @@ def test_predict_writes_patches_cases_and_maps(classifier, explainer, tmp_path):
     expected = np.mean([explainer.explain(tmp_path / "a" / f"{n}.png", 1).probabilities["HCC"] for n in (1, 2)])
     assert (float(first["p_HCC"]), first["failed"], second["patches"]) == (pytest.approx(expected), "1", "1")
     assert (
-        len(list(tmp_path.glob("out/maps/*.jpg"))) == 3 and "damaged" in rows(tmp_path / "out", "patches")[2]["message"]
+        len(list(tmp_path.glob("out/maps/*.jpg"))) == 4 and "damaged" in rows(tmp_path / "out", "patches")[2]["message"]
     )
+    assert "counts once" in rows(tmp_path / "out", "patches")[3]["message"]
 
 
 def test_predict_joins_the_spellings_of_a_case(classifier, tmp_path):

@@ -10,17 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from gleason_jax import Explainer, UsageError
+from gleason_jax import UsageError
 from gleason_jax.assistant.without_glass import square_without_glass, tissue_pixels
 from tests import drawing
 from tests.command import rows, run
 
 WHITE, BLUE, PINK, DIM = (255, 255, 255), (228, 237, 245), (245, 226, 236), (205, 205, 203)
-
-
-@pytest.fixture(scope="module")
-def starter():
-    return Explainer()
 
 
 def png(pixels):

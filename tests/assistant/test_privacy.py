@@ -1,125 +1,21 @@
 """Users who share a browser, tabs that fall behind, and answers that come late."""
 
-import socket
-import threading
 import time
 
 import pytest
-import uvicorn
 
-from tests.assistant.conftest import PASSWORD, new_case, picture
+from tests.assistant.readers import PASSWORD, new_case, picture
+from tests.assistant.tabs import DRAFT, SECRET, Tab, file_named
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
-PATIENCE_SECONDS = 60
-SECRET, DRAFT = "Ann's patient", "Ann's draft"
-EVERYTHING = """() => [document.documentElement.outerHTML, location.href,
-  ...[...document.querySelectorAll("input, textarea")].map((field) => field.value)].join()"""
-FEEDBACK = {"agrees": True, "diagnosis": "HCC", "comment": "newer"}
-
-
-class Tab:
-    def __init__(self, context, address):
-        self.page, self.questions, self.accepts = context.new_page(), [], False
-        self.page.on("dialog", self._answer)
-        self.page.goto(address)
-
-    def _answer(self, dialog):
-        self.questions.append(dialog.message)
-        dialog.accept() if self.accepts else dialog.dismiss()
-
-    def __getitem__(self, selector):
-        return self.page.locator(selector)
-
-    def sign_in(self, name):
-        self["#sign-in [name=name]"].fill(name)
-        self["#sign-in [name=password]"].fill(PASSWORD)
-        self["#sign-in button"].click()
-        expect(self["#user"]).to_have_text(name)
-
-    def write(self, comment=DRAFT):
-        self["#feedback [value=No]"].check()
-        self["#feedback [value=CC]"].check()
-        self["#feedback textarea"].fill(comment)
-
-    def add_waiting_patch(self):
-        self["#files"].set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": picture(5)})
-        self["#waiting input"].fill("1")
-
-    def hold_back(self, url):
-        """The server gets the next such request at once. The page gets its answer when the result is called."""
-        held = []
-        self.page.route(url, lambda route: held.append((route, route.fetch())), times=1)
-
-        def wait():
-            deadline = time.monotonic() + PATIENCE_SECONDS
-            while not held:
-                assert time.monotonic() < deadline
-                self.page.wait_for_timeout(10)
-
-        def release():
-            wait()
-            with self.page.expect_event("requestfinished"):
-                held[0][0].fulfill(response=held[0][1])
-            # One more round trip, by which time the page has dealt with the answer.
-            self.page.evaluate("fetch('/api/session').then((answer) => answer.text())")
-
-        release.wait = wait
-        return release
-
-    def assert_nothing_of_anns(self):
-        everything = self.page.evaluate(EVERYTHING)
-        assert "Ann" not in everything and "/patches/" not in everything and "blob:" not in everything
-
-    def assert_locked(self):
-        expect(self["#sign-in"]).to_be_visible()
-        self.assert_nothing_of_anns()
-
-
-@pytest.fixture
-def ann(client_of):
-    """Ann in another browser. Her first case has a patch."""
-    new_case(client := client_of("Ann"), SECRET)
-    return client
+FEEDBACK = {"diagnosis": "HCC", "comment": "newer"}
 
 
 @pytest.fixture
 def bob(client_of):
     new_case(client := client_of("Bob"), "Bob's patient", patches=0)
     return client
-
-
-@pytest.fixture
-def address(app):
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None))
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        (serving := threading.Thread(target=server.run, args=([listener],))).start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        serving.join()
-
-
-@pytest.fixture
-def open_tab(browser, address, ann):
-    """Opens Ann's case in one more tab of a browser in which she has signed in."""
-    context, faults = browser.new_context(), []
-    context.on("weberror", faults.append)
-    context.clock.install()
-    expect.set_options(timeout=1000 * PATIENCE_SECONDS)
-    context.request.post(f"{address}/api/session", data={"name": "Ann", "password": PASSWORD})
-
-    def open_one():
-        expect((tab := Tab(context, f"{address}/#1"))["#cases"]).to_contain_text(SECRET)
-        return tab
-
-    yield open_one
-    context.close()
-    assert not [fault.error for fault in faults]
-
-
-@pytest.fixture
-def tab(open_tab):
-    return open_tab()
 
 
 def end_sessions(database):
@@ -132,7 +28,7 @@ def test_the_next_user_gets_nothing_of_a_session_that_ended_with_a_draft(tab, bo
     tab.add_waiting_patch()
     tab["#new-case [name=name]"].fill("Ann's next")
     end_sessions(database)
-    tab["#feedback button"].click()
+    tab["#waiting .main"].click()
     tab.assert_locked()
     tab.sign_in("Bob")
     expect(tab["#cases a"]).to_have_text(["Bob's patientopen"])
@@ -143,6 +39,7 @@ def test_the_next_user_gets_nothing_of_a_session_that_ended_with_a_draft(tab, bo
 def test_an_idle_page_locks_itself_and_gives_its_user_the_draft_back(tab, database):
     tab.write()
     tab.add_waiting_patch()
+    tab.page.get_by_text("Enlarge").click()
     end_sessions(database)
     tab.page.clock.fast_forward("01:00")
     tab.assert_locked()
@@ -170,7 +67,7 @@ def test_signing_out_clears_every_tab_and_none_becomes_the_next_users(open_tab, 
 @pytest.mark.parametrize("control", ["#new-case button", "#download", "#sign-out"])
 def test_a_tab_that_missed_the_change_of_user_cannot_act_as_the_new_one(tab, bob, address, control):
     downloads, browser = [], tab.page.context.request
-    tab.page.on("download", downloads.append)
+    tab.page.on("download", lambda download: downloads.append(download))
     tab["#new-case [name=name]"].fill("Ann's next")
     tab.page.clock.pause_at(time.time() + 10)
     browser.post(f"{address}/api/session", data={"name": "Bob", "password": PASSWORD})
@@ -180,8 +77,8 @@ def test_a_tab_that_missed_the_change_of_user_cannot_act_as_the_new_one(tab, bob
 
 
 def test_an_answer_in_flight_does_not_reach_the_next_user(tab, bob):
-    release = tab.hold_back("**/patches?mpp=1")
     tab.add_waiting_patch()
+    release = tab.hold_back("**/patches/2", "PATCH")
     tab["#waiting .main"].click()
     release.wait()
     tab.accepts = True
@@ -236,12 +133,18 @@ def test_sign_out_asks_about_unsaved_work_while_it_can_still_be_saved(open_tab, 
     assert not second.questions
 
 
-def test_leaving_a_case_asks_about_a_patch_that_waits(tab):
-    tab.add_waiting_patch()
+def test_a_file_on_its_way_is_unsaved_work_and_its_name_does_not_reach_the_next_user(tab, bob):
+    release = tab.hold_back("**/patches?*")
+    tab["#files"].set_input_files(file_named("Ann's slide.png", picture(5)))
+    release.wait()
     with tab.page.expect_event("dialog"):
         tab.page.evaluate("location.hash = ''")
-    expect(tab["#waiting form"]).to_have_count(1)
-    assert tab.page.url.endswith("#1")
+    tab.page.wait_for_url("**/#1")
+    tab.accepts = True
+    tab["#sign-out"].click()
+    tab.sign_in("Bob")
+    release()
+    tab.assert_nothing_of_anns()
 
 
 @pytest.mark.parametrize(("choice", "kept"), [("#keep-mine", DRAFT), ("#take-saved", "newer")])

@@ -1,4 +1,4 @@
-"""What 0.2.0 stored, in tests/released. Each `shown.json` is what that version answered."""
+"""What earlier versions stored, in tests/released. Each `shown.json` is what that version answered."""
 
 import json
 import shutil
@@ -7,11 +7,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from fastapi.testclient import TestClient
 
 from gleason_jax import Explainer, UsageError
 from gleason_jax.assistant import database as database_module
 from gleason_jax.assistant.database import Database
-from tests.assistant.conftest import PASSWORD, new_case
+from gleason_jax.assistant.server import create_app
+from tests.assistant.readers import PASSWORD, new_case, picture, read_csv
 
 RELEASED = Path(__file__).parents[1] / "released"
 SHOWN = json.loads((RELEASED / "assistant" / "shown.json").read_bytes())
@@ -35,22 +37,43 @@ def client(client_of):
     return client
 
 
-def without_scores(fields):
-    assert fields.pop("gleason_score", None) is None and fields.pop("grade_group", None) is None
+def without_later_fields(fields):
+    for name, empty in {"gleason_score": None, "grade_group": None, "file_name": "", "waiting": []}.items():
+        assert fields.pop(name, empty) == empty
     return fields
 
 
 def test_old_cases_show_what_their_reader_saw(client):
     assert [case["name"] for case in client.get("/api/cases").json()] == ["empty", "blind", "open", "007"]
     for case in SHOWN["cases"]:
-        assert client.get(path := f"/api/cases/{case['id']}").json(object_hook=without_scores) == case
+        assert client.get(path := f"/api/cases/{case['id']}").json(object_hook=without_later_fields) == case
         assert all(client.get(f"{path}/patches/{one['id']}").content[:2] == b"\xff\xd8" for one in case["patches"])
-    assert client.get("/api/feedback.csv").text == SHOWN["feedback"]
+    old, new = (read_csv(text) for text in (SHOWN["feedback"], client.get("/api/feedback.csv").text))
+    assert [{name: row[name] for name in old[0]} for row in new] == old
+    assert [(row["model_call"], row["date"][:7]) for row in new] == [("", ""), ("non-tumor", "2027-01")]
+
+
+def test_a_database_of_version_2_keeps_its_patches_their_ids_and_its_conclusions(tmp_path, explainer):
+    folder = RELEASED / "assistant_2"
+    shown = json.loads((folder / "shown.json").read_bytes())
+    with closing(Database(Path(shutil.copy(folder / "assistant.sqlite", tmp_path)))) as database:
+        client = TestClient(create_app(explainer, database), "http://127.0.0.1")
+        client.post("/api/session", json={"name": "Zoë", "password": PASSWORD}).raise_for_status()
+        patches = [patch | {"file_name": ""} for patch in shown["patches"]]
+        assert client.get("/api/cases/1").json() == shown | {"patches": patches, "waiting": []}
+        with database.transaction() as connection:
+            connection.execute("UPDATE cases SET model = ?", (explainer.model.label,))
+        again = client.post("/api/cases/1/patches", content=client.get("/api/cases/1/patches/1").content)
+        assert again.json()["detail"] == "This picture is in the case already."
+        assert client.post("/api/cases/1/patches", content=picture()).json()["waiting"][0]["id"] == 3, "2 was removed"
+        assert client.delete("/api/cases/1").is_success
+        with database.transaction() as connection:
+            assert not connection.execute("SELECT * FROM patches").fetchall()
 
 
 def test_work_goes_on_in_an_old_database(client):
     assert client.put("/api/cases/3/first-diagnosis", json={"diagnosis": "GP3"}).json()["prediction"]["call"]
-    assert client.put("/api/cases/2/feedback", json={"agrees": True, "diagnosis": "GP4"}).is_success
+    assert client.put("/api/cases/2/feedback", json={"diagnosis": "GP4"}).is_success
     assert "begun with the model starter@" in client.post("/api/cases/2/patches?mpp=1", content=b"").text
     changed = client.delete("/api/cases/1/patches/1").json()
     assert (changed["feedback"]["prediction"]["call"], changed["prediction"]["call"]) == ("non-tumor", "GP4")

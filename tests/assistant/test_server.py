@@ -1,3 +1,4 @@
+import codecs
 import json
 import sqlite3
 import struct
@@ -13,20 +14,18 @@ from gleason_jax.cli.main import app as command
 from gleason_jax.web import accounts
 from gleason_jax.web.guards import MAX_UPLOAD_BYTES
 from gleason_jax.web.sessions import COOKIE
-from tests.assistant.conftest import PASSWORD, new_case, picture
+from tests.assistant.readers import PASSWORD, guarded_routes, new_case, picture
 from tests.command import run
 
-FEEDBACK = {"agrees": False, "diagnosis": "CC", "comment": "=cmd|' /C calc'!A0"}
+FEEDBACK = {"diagnosis": "CC", "comment": "=cmd|' /C calc'!A0"}
 
 
 def test_every_route_is_shut_to_strangers_and_to_other_users(app, client_of):
     owner, other, stranger = client_of("owner"), client_of("other"), client_of()
     before = owner.get(new_case(owner, "secret", blind=True)).json()
-    bodies = {"first-diagnosis": {"diagnosis": "CC"}, "feedback": FEEDBACK, "cases": {"name": "own"}}
-    routes = [(method, path) for path, methods in app.openapi()["paths"].items() for method in methods]
-    routes.sort(key=lambda route: route == ("delete", "/api/session"))
-    routes.remove(("post", "/api/session"))
-    assert len(routes) == 12
+    bodies = {"first-diagnosis": {"diagnosis": "CC"}, "feedback": FEEDBACK, "{patch_id}": {"mpp": 0.5}}
+    bodies |= {"cases": {"name": "own"}, "{case_id}": {"name": "own"}}
+    routes = sorted(guarded_routes(app), key=lambda route: route == ("DELETE", "/api/session"))
     for method, path in routes:
         url, last = path.format(case_id=before["id"], patch_id=before["patches"][0]["id"]), path.rpartition("/")[2]
         request = {"content": picture(), "params": {"mpp": 1}} if last == "patches" else {"json": bodies.get(last)}
@@ -34,10 +33,9 @@ def test_every_route_is_shut_to_strangers_and_to_other_users(app, client_of):
         answer = other.request(method, url, **request)
         assert (answer.status_code == 404 if "{" in path else answer.is_success) and "secret" not in answer.text
     other = client_of("other")
-    for method in ("GET", "DELETE"):
-        assert (
-            other.request(method, f"{new_case(other, method)}/patches/{before['patches'][0]['id']}").status_code == 404
-        )
+    for method in ("GET", "PATCH", "DELETE"):
+        url = f"{new_case(other, method)}/patches/{before['patches'][0]['id']}"
+        assert other.request(method, url, json={"mpp": 1}).status_code == 404
     assert owner.get(f"/api/cases/{before['id']}").json() == before
 
 
@@ -68,8 +66,8 @@ def test_uploads_are_refused_quickly_with_their_cause(client_of):
         return picture()[:12] + header + struct.pack(">I", zlib.crc32(header)) + picture()[33:]
 
     for query, request, status, cause in (
-        ("", {"content": picture()}, 422, "mpp"),
-        ("?mpp=nan", {"content": picture()}, 422, "mpp"),
+        ("?mpp=nan", {"content": picture()}, 422, "pixel size must be"),
+        ("", {"content": b""}, 422, "it is empty"),
         ("?mpp=1", {"content": b"<html>"}, 422, "neither PNG, JPEG, TIFF nor WebP"),
         ("?mpp=0.1", {"content": claiming(6000)}, 422, "limit is 25,000,000"),
         ("?mpp=0.1", {"content": claiming(60_000)}, 422, "too large"),
@@ -91,14 +89,15 @@ def test_other_sites_and_other_host_names_are_refused(client_of):
     assert "default-src 'self'" in client.get("/").headers["content-security-policy"]
 
 
-def test_sessions_expire_and_nothing_secret_is_stored(client_of, database, monkeypatch):
+def test_sessions_expire_and_nothing_secret_is_stored(client_of, database, monkeypatch, use_real_hashes):
+    use_real_hashes()
     client, name = client_of("reader"), {"name": "READER", "password": PASSWORD}
     cookie = client.post("/api/session", json=name).headers["set-cookie"]
     assert all(part in cookie for part in ("HttpOnly", "SameSite=strict", "Max-Age=28800"))
     assert PASSWORD not in client.post("/api/session", json={"password": PASSWORD}).text
     with database.transaction() as connection:
         stored = "\n".join(connection.iterdump())
-    assert "$argon2id$" in stored and PASSWORD not in stored and client.cookies[COOKIE] not in stored
+    assert "$argon2id$v=19$m=65536,t=3" in stored and PASSWORD not in stored and client.cookies[COOKIE] not in stored
     assert {path.stat().st_mode & 0o077 for path in database.path.parent.iterdir()} == {0}
     later = time.time() + accounts.SESSION_SECONDS + 1
     token = {"cookie": f"{COOKIE}={client.cookies[COOKIE]}"}
@@ -146,6 +145,7 @@ def test_exported_feedback_is_a_reader_study(client_of, database, tmp_path):
         tmp_path / "reads.csv",
     )
     assert run(*words).exit_code == 0 and "would be lost" in run(*words).output
+    assert (tmp_path / "reads.csv").read_bytes().startswith(codecs.BOM_UTF8)
     assert run("reader-study", tmp_path / "reads.csv", "--json", tmp_path / "s.json").exit_code == 0
     accuracy = json.loads((tmp_path / "s.json").read_text())["readers"]["a"]["accuracy"]
     is_cc = client.get(path).json()["prediction"]["call"] == "CC"
@@ -157,6 +157,8 @@ def test_the_commands_refuse_what_is_unsafe(tmp_path):
     assert "10 to 256" in CliRunner().invoke(command, ["account", "x", *where], input="short\n").output
     assert CliRunner().invoke(command, ["account", "x", *where], input=f"{PASSWORD}\n").exit_code == 0
     assert "--certificate" in run("serve", "--host", "0.0.0.0", *where).output
+    assert run("serve", "--model", tmp_path / "none", "--database", tmp_path / "b").exit_code == 2
+    assert not (tmp_path / "b").exists(), "or the next start would not be called new"
     with closing(sqlite3.connect(tmp_path / "theirs.sqlite")) as connection:
         connection.execute("CREATE TABLE patients (name)")
     assert "another program's" in run("serve", "--database", tmp_path / "theirs.sqlite").output

@@ -16,7 +16,7 @@ export async function request(method, path, body, user) {
   const response = await fetch(`/api/${path}`, { method, headers, body: isFile ? body : body && JSON.stringify(body) }).catch(() => {
     throw new Error("The server does not answer. What you entered is still here; try again.");
   });
-  if (!response.ok) throw new Refusal(response.status, (await response.json().catch(() => ({}))).detail ?? response.statusText);
+  if (!response.ok) throw new Refusal(response.status, (await response.json().catch(() => ({}))).detail ?? `The server failed, with status ${response.status}.`);
   if (response.status === 204) return null;
   return path.endsWith(".csv") ? response.blob() : response.json();
 }

@@ -111,6 +111,13 @@ window.onpageshow = ({ persisted }) => persisted && checkSession();
 window.onbeforeunload = (event) => void (desk?.isUnsaved && event.preventDefault());
 window.onhashchange = () => desk?.root.isConnected && desk.followAddress();
 
+// By the second click of a double click, another control may have moved under the pointer.
+document.addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("button, a, label:has([type=radio], [type=file]), .patch > .picture")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
+
 function takeFiles(files) {
   if (desk?.root.isConnected) desk.takeFiles(files);
 }

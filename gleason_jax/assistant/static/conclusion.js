@@ -11,7 +11,7 @@ function fieldsOf(feedback) {
 
 export class Conclusion {
   #form;
-  #byId;
+  #view;
   #onChange;
   #case = null;
   // The saved feedback that the reader's edits started from.
@@ -19,16 +19,20 @@ export class Conclusion {
   #isSaving = false;
 
   constructor(view, onChange) {
-    this.#byId = (id) => view.byId(id);
+    this.#view = view;
     this.#form = view.byId("feedback");
     this.#onChange = onChange;
-    this.#form.oninput = () => this.#showState();
-    this.#byId("keep-mine").onclick = () => {
+    this.#form.oninput = ({ target }) => {
+      if (target.name === "agrees") this.#followAgreement();
+      else this.#followDiagnosis();
+      this.#showState();
+    };
+    this.#view.byId("keep-mine").onclick = () => {
       this.#base = this.#case.feedback;
       this.#form.requestSubmit();
       this.#showState();
     };
-    this.#byId("take-saved").onclick = () => {
+    this.#view.byId("take-saved").onclick = () => {
       showProblem("");
       this.#fill(this.#case.feedback);
       this.#showState();
@@ -46,8 +50,8 @@ export class Conclusion {
 
   show(one) {
     if (!this.#case) {
-      this.#byId("agree-choices").replaceChildren(...choices("agrees", ["Yes", "No"]));
-      this.#byId("final-choices").replaceChildren(...choices("diagnosis", one.classes));
+      this.#view.byId("agree-choices").replaceChildren(...choices("agrees", ["Yes", "No"]));
+      this.#view.byId("final-choices").replaceChildren(...choices("diagnosis", one.classes));
     }
     if (!this.isEdited) this.#fill(one.feedback);
     else if (this.#holds(one.feedback)) this.#base = one.feedback;
@@ -60,6 +64,7 @@ export class Conclusion {
   // `send` takes the answer, and a function to call with the case if the server accepts it.
   async save(send) {
     if (this.#isSaving) return;
+    this.#followDiagnosis();
     const fields = this.#fields();
     this.#isSaving = true;
     this.#showState();
@@ -69,6 +74,18 @@ export class Conclusion {
       this.#isSaving = false;
       this.#showState();
     }
+  }
+
+  // To agree is to give the model's call as the diagnosis, so each of the two answers sets the other.
+  #followDiagnosis() {
+    const [{ diagnosis }, call] = [this.#fields(), this.#case.prediction?.call];
+    if (diagnosis && call) this.#choose("agrees", diagnosis === call ? "Yes" : "No");
+  }
+
+  #followAgreement() {
+    const [{ agrees, diagnosis }, call] = [this.#fields(), this.#case.prediction.call];
+    if (agrees === "Yes") this.#choose("diagnosis", call);
+    else if (diagnosis === call) this.#choose("diagnosis", "");
   }
 
   #fields() {
@@ -93,13 +110,17 @@ export class Conclusion {
   }
 
   #showState() {
-    const { feedback } = this.#case;
+    const { feedback, prediction, first_diagnosis: first } = this.#case;
+    this.#view.byId("conclusion").hidden = !(prediction || feedback || first || this.isEdited);
+    for (const group of this.#form.querySelectorAll("fieldset")) group.disabled = !prediction;
+    this.#form.elements.comment.readOnly = !prediction;
+    this.#view.byId("obstacle").textContent = this.#view.obstacle;
     const isOvertaken = Boolean(feedback) && feedback.saved !== this.basedOn;
-    this.#byId("overtaken").hidden = !isOvertaken;
-    this.#byId("other-conclusion").textContent = isOvertaken
+    this.#view.byId("overtaken").hidden = !isOvertaken;
+    this.#view.byId("other-conclusion").textContent = isOvertaken
       ? `${feedback.diagnosis}; ${feedback.agrees ? "agrees" : "disagrees"} with the model. ${feedback.comment}` : "";
-    this.#byId("save").disabled = this.#isSaving || isOvertaken;
-    this.#byId("saved").textContent = this.#describeState(isOvertaken);
+    this.#view.byId("save").disabled = this.#isSaving || isOvertaken || Boolean(this.#view.obstacle);
+    this.#view.byId("saved").textContent = this.#describeState(isOvertaken);
     this.#onChange();
   }
 
@@ -108,7 +129,7 @@ export class Conclusion {
     if (this.#isSaving) return "Saving…";
     if (this.isEdited || isOvertaken) return "Not saved yet.";
     if (!feedback) return "";
-    const remark = isSame(feedback.prediction, prediction) ? "" : ", before the patches changed";
+    const remark = isSame(feedback.prediction, prediction) ? "" : `, before the patches changed. The model's call was ${feedback.prediction.call} then`;
     return `Saved ${new Date(1000 * feedback.saved).toLocaleString()}${remark}.`;
   }
 }

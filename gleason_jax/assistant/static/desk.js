@@ -6,6 +6,10 @@ import { element, Part, reporting } from "./elements.js";
 // Each tab with unsaved work holds this lock, so that any tab can tell.
 const UNSAVED = "unsaved work";
 
+const stateOf = (summary) => summary.diagnosis ?? "open";
+// Without letter case and accents.
+const searchable = (text) => text.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase();
+
 export async function isUnsavedInAnyTab() {
   return (await navigator.locks.query()).held.some(({ name }) => name === UNSAVED);
 }
@@ -15,6 +19,7 @@ export class Desk extends Part {
   #blankCase = this.byId("case");
   #onSessionEnd;
   #releaseLock = null;
+  #cases = [];
 
   constructor(blank, session, onSessionEnd) {
     super(blank);
@@ -26,6 +31,7 @@ export class Desk extends Part {
     this.root.hidden = false;
     Object.assign(this.byId("notice"), { textContent: session.notice, hidden: !session.notice });
     this.byId("new-case").onsubmit = this.reporting(({ target }) => this.#startCase(target.elements));
+    this.byId("search").oninput = () => this.#showCases();
     this.byId("download").onclick = this.reporting(() => this.#download());
   }
 
@@ -68,7 +74,6 @@ export class Desk extends Part {
   // Closes the open case, and gives up its unsaved work.
   close() {
     this.#view?.root.replaceWith(this.#blankCase);
-    this.#view?.discardWaiting();
     this.#view = null;
     this.noteChange();
   }
@@ -85,10 +90,17 @@ export class Desk extends Part {
   }
 
   async listCases() {
-    const cases = await this.request("GET", "cases");
-    this.byId("cases").replaceChildren(...cases.map((one) => element(
-      "a", { href: `#${one.id}`, ariaCurrent: one.id === this.#view?.id ? "page" : null },
-      element("span", {}, one.name), element("span", { className: "soft" }, one.diagnosis ?? "open"))));
+    this.#cases = await this.request("GET", "cases");
+    this.#showCases();
+  }
+
+  #showCases() {
+    const words = searchable(this.byId("search").value).split(/\s+/);
+    const found = this.#cases.filter((one) => words.every((word) => searchable(`${one.name} ${stateOf(one)}`).includes(word)));
+    this.byId("cases").replaceChildren(...found.map((one) => element(
+      "a", { href: `#${one.id}`, ariaCurrent: one.id === this.#view?.id ? "page" : null, title: `Started ${new Date(1000 * one.created).toLocaleString()}` },
+      element("span", {}, one.name), element("span", { className: "soft" }, stateOf(one)))));
+    this.byId("none-found").textContent = found.length ? "" : this.#cases.length ? "No case matches." : "None yet.";
   }
 
   takeFiles(files) {
@@ -109,13 +121,15 @@ export class Desk extends Part {
     const typed = name.value;
     const made = await this.request("POST", "cases", { name: typed, blind: blind.checked });
     if (name.value === typed) name.value = "";
+    this.byId("search").value = "";
     if (this.root.isConnected) location.hash = made.id;
   }
 
   async #download() {
     const table = await this.request("GET", "feedback.csv");
     if (!this.root.isConnected) return;
-    const link = element("a", { href: URL.createObjectURL(table), download: "feedback.csv" });
+    // Swedish writes dates as ISO 8601 does.
+    const link = element("a", { href: URL.createObjectURL(table), download: `feedback-${new Date().toLocaleDateString("sv")}.csv` });
     link.click();
     URL.revokeObjectURL(link.href);
   }
