@@ -55,8 +55,8 @@ def evaluate(study: Study, by: Sequence[str], model: Model, development: Study |
         result["panel"] = compare_readers(study, lambda slide: slide.panel)
     if any(slide.others for slide in slides):
         result["readers"] = compare_readers(study, lambda slide: slide.others)
-    # scikit-learn and the training code load slowly, and plain tables do not need them.
     folder = local_path(slides[0].row.table).parent
+    # scikit-learn and the training code load slowly, and plain tables do not need them.
     if not all(slide.row["heatmap"] and (folder / slide.row["heatmap"]).is_file() for slide in slides):
         missing["thresholds"] = "The grades are not in a results folder with its heatmaps."
     elif result["models"] != [model.label]:
