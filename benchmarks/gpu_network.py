@@ -64,11 +64,11 @@ def main(
             pixels = read_cells(slide, find_tissue(slide).cells, model.settings.mpp, None)
     pixels = np.resize(pixels, (_CELLS**2, *pixels.shape[1:]))
     engine = Engine(model, "tissue", "bfloat16")
-    plain = XlaBackend(model.settings.architecture, "bfloat16", "gpu", None)
+    plain = XlaBackend(model.settings.xception, "bfloat16", "gpu", None)
     sides = {_OURS: _by_jax(engine.backend, model, pixels), _XLA: _by_jax(plain, model, pixels)}
     if importlib.util.find_spec("torch"):
         sides[_TORCH] = _by_torch(model, pixels)
-    exact = _by_jax(XlaBackend(model.settings.architecture, "float32", "gpu", None), model, pixels)(1)
+    exact = _by_jax(XlaBackend(model.settings.xception, "float32", "gpu", None), model, pixels)(1)
     spread = np.linalg.norm(exact - exact.mean((0, 1, 2)))
     errors = {name: float(np.linalg.norm(side(1) - exact) / spread) for name, side in sides.items()}
     if not max(errors.values()) < _TOLERANCE:
@@ -100,14 +100,14 @@ def _by_torch(model: Model, pixels: np.ndarray) -> Callable[[int], np.ndarray]:
 
     from benchmarks.torch_network import compiled_on_gpu
 
-    network = compiled_on_gpu(model.settings.architecture, model.members[0])
+    network = compiled_on_gpu(model.settings.xception, model.members[0])
     image = torch.from_numpy(as_blocks(pixels, _CELLS)).cuda()  # type: ignore[arg-type]
     return lambda calls: [network(image) for _ in range(calls)].pop().cpu().numpy()
 
 
 def _by_module(model: Model) -> dict[str, dict[str, float]]:
     """From the trials, in which each module runs alone. The middle modules are summed."""
-    architecture, device = model.settings.architecture, jax.devices()[0]
+    architecture, device = model.settings.xception, jax.devices()[0]
     by_module: dict[str, dict[str, float]] = {}
     for module, trials in zip(
         architecture.modules,

@@ -111,7 +111,7 @@ def _measure_engine(workload: Workload) -> dict[str, object]:
         "machine": describe_machine(),
         "model": {
             "name": settings.name,
-            "width": settings.architecture.width,
+            "width": settings.xception.width,
             "members": len(engine.model.members),
             "mpp": settings.mpp,
         },

@@ -20,10 +20,8 @@ from gleason_jax.training.data.source import DataOptions
 from gleason_jax.training.familiar_tissue import with_familiarity
 from gleason_jax.training.finishing import with_stain_range
 from gleason_jax.training.held_out import HeldOut, cell_scores, hold_out
-from gleason_jax.training.loop import Task
 from gleason_jax.training.precision import compute_type
 from gleason_jax.training.recipe import Recipe
-from gleason_jax.training.stages import stage_task
 from gleason_jax.training.system import new_settings, unseen_by, with_split_scores
 from gleason_jax.training.teachers.from_model import classifier_of_model, networks_of, reading_for
 from gleason_jax.training.teachers.teaching import with_opinion
@@ -56,8 +54,7 @@ def distill(
     if workspace.has_model:
         return load_model(workspace.out)
     student = Xception(recipe.architecture, recipe.seed, compute_type(recipe.precision))
-    workspace.run_task("student", student, lambda: _task(teacher, training, workspace, recipe))
-    shutil.rmtree(workspace.taught_folder, ignore_errors=True)
+    _teach(student, teacher, training, workspace, recipe)
     if jax.process_index():
         return None
     model = Model(new_settings(workspace, recipe, training, teacher, "Distilled"), (student.weights(),), teacher.svm)
@@ -74,17 +71,21 @@ def distill(
     return model
 
 
-def _task(teacher: Model, images: Sequence[StoredImage], workspace: Workspace, recipe: Recipe) -> Task:
+def _teach(
+    student: Xception, teacher: Model, images: Sequence[StoredImage], workspace: Workspace, recipe: Recipe
+) -> None:
     """On a CPU an encoder is too slow to be asked at each step, so it is asked once about each cell."""
-    stage, workers = recipe.stage_of(0), workspace.worker_count
+    stage = recipe.stage_of(0)
     if teacher.settings.network == "xception" or jax.default_backend() != "cpu":
-        return stage_task(stage, images, recipe.seed, workers, networks_of(teacher, recipe.precision))
+        workspace.run_stage("student", student, stage, images, recipe.seed, networks_of(teacher, recipe.precision))
+        return
     classify, share = classifier_of_model(teacher, recipe.precision), 1 if stage.matching else stage.teacher_share
     taught = []
-    for image in images:
+    for image in () if workspace.weights_file("student").exists() else images:
         taught.append(with_opinion(image, classify, share, workspace.taught_folder))
         workspace.on_progress("Asking the teacher", len(taught), len(images))
-    return stage_task(stage, taught, recipe.seed, workers)
+    workspace.run_stage("student", student, stage, taught, recipe.seed)
+    shutil.rmtree(workspace.taught_folder, ignore_errors=True)
 
 
 def _teachers_calls(teacher: Model, images: Sequence[StoredImage]) -> list[HeldOut]:

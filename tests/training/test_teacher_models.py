@@ -77,10 +77,15 @@ def test_a_fine_tuned_teacher_has_a_member_for_each_fold(table, recipe, tmp_path
 def test_it_teaches_a_network_of_another_pixel_size(table, taught, tmp_path, monkeypatch):
     recipe, workspace, images = taught
     teacher, lessons = load_model(workspace.teacher_folder), []
-    monkeypatch.setattr(distillation, "stage_task", lambda _stage, taught, *_: lessons.extend(taught) or 1 / 0)
+
+    def stop_at_the_stage(_workspace, _name, _student, _stage, images, _seed):
+        lessons.extend(images)
+        raise InterruptedError
+
+    monkeypatch.setattr(Workspace, "run_stage", stop_at_the_stage)
     unlabelled = table.with_name("unlabelled.csv")
     unlabelled.write_text("\n".join(["slide", *(f"{number}.tif" for number in range(5))]))
-    with pytest.raises(ZeroDivisionError):
+    with pytest.raises(InterruptedError):
         distillation.distill(teacher, [unlabelled], Workspace(tmp_path, workspace.cache), recipe)
     assert {image.cell_px for image in lessons} == {64}
     truth, found = (np.concatenate([i.cell_labels[i.is_tissue] for i in some]) for some in (images[:5], lessons))

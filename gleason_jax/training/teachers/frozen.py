@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from jax.experimental import multihost_utils
 from scipy.special import softmax
 
 from gleason_jax.networks.weights import Weights
@@ -44,6 +45,8 @@ def train_head(
     features.fill(images, workspace.on_progress)
 
     def fit(_folder: Path) -> Weights:
+        # No process may find the result of a quicker one, and leave that one waiting for it.
+        multihost_utils.sync_global_devices(name)
         generator, head = np.random.default_rng(seed), None
         shifts, rounds = _shifts(images, features, generator), ROUNDS_FROM_NOTHING if has_bags(images) else 1
         for number in range(rounds):
