@@ -242,3 +242,8 @@ def test_keys_clicks_undo_and_a_lost_answer(page, link, results):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         for part in ("#confirm", "#scores", "#next-slide", "#viewer canvas"):
             expect(page.locator(part)).to_be_in_viewport(ratio=0.99)
+        page.click("#to-list")
+        expect(page.locator("td.of-verdict b")).to_have_text("3+3")
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        page.go_back()
+        shows(page, "0.tif")

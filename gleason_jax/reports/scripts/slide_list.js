@@ -66,11 +66,11 @@ class SlideList {
 
   constructor(container, cohort, { query = "", onChange = () => {}, link = () => "", caseLink = () => "", columns = {}, filters = {} } = {}) {
     const { slides, grades } = cohort;
-    const { slide, case: ofCase, grade, ...others } = usualColumns(cohort, link, caseLink);
+    const { slide, case: ofCase, grade, score, ...others } = usualColumns(cohort, link, caseLink);
     const flags = [...new Set(slides.flatMap((one) => Object.keys(one.flags)))].sort();
     this.#slides = slides;
     this.#onChange = onChange;
-    this.#columns = new Map(Object.entries({ slide, case: ofCase, grade, ...columns, ...others }).filter(([, column]) => !column.isEmpty));
+    this.#columns = new Map(Object.entries({ slide, case: ofCase, grade, score, ...columns, ...others }).filter(([, column]) => !column.isEmpty));
     this.#filters = Object.entries({
       flag: {
         title: "Flag",
