@@ -33,6 +33,14 @@ GIVE_FILE = """([kind, content]) => {
   document.body.dispatchEvent(Object.assign(event, { dataTransfer: files, clipboardData: files }));
 }"""
 
+# Playwright is not told when Firefox downloads a Blob, so the file is taken as the page hands it over.
+CATCH_DOWNLOAD = """() => {
+  const [address, blobs] = [URL.createObjectURL, []];
+  URL.createObjectURL = (blob) => (blobs.push(blob), address(blob));
+  window.downloaded = new Promise((resolve) => (HTMLAnchorElement.prototype.click = async function () {
+    resolve([this.download, await blobs.pop().text()]);
+  }));
+}"""
 ASK_ALL = """(routes) => Promise.all(routes.map(async ([method, url]) => (await fetch(url, { method })).status))"""
 
 
@@ -134,10 +142,11 @@ def test_a_whole_case_of_two_classes_over_tls(over_tls, page, browser, app):
     page.reload()
     expect(page.locator("#feedback textarea")).to_have_value(HOSTILE)
     expect(page.locator("#cases")).to_contain_text("CC")
-    with page.expect_download() as download:
-        page.click("#download")
-    assert [row["diagnosis"] for row in read_csv(download.value.path().read_text("utf-8"))] == ["HCC", "CC"]
-    assert re.fullmatch(r"feedback-\d{4}-\d\d-\d\d\.csv", download.value.suggested_filename)
+    page.evaluate(CATCH_DOWNLOAD)
+    page.click("#download")
+    name, table = page.evaluate("downloaded")
+    assert re.fullmatch(r"feedback-\d{4}-\d\d-\d\d\.csv", name)
+    assert [row["diagnosis"] for row in read_csv(table)] == ["HCC", "CC"]
     page.get_by_text("Remove").first.click()
     expect(page.locator("#saved")).to_contain_text("before the patches changed")
     page.click("#delete-case")

@@ -127,7 +127,7 @@ def test_a_double_click_or_a_second_enter_acts_once(tab, ann):
     assert changes == ["POST", "POST", "POST", "DELETE", "PATCH", "PUT"] and tab["#problem"].is_hidden()
 
 
-def test_a_case_is_renamed_and_searched_for(open_tab, ann):
+def test_a_case_is_renamed_and_searched_for_and_the_reads_download(open_tab, ann):
     new_case(ann, "S-12 Müller", patches=0)
     (tab := open_tab(2))["#rename"].click()
     tab.page.keyboard.type("S-13 Müller\n")
@@ -136,3 +136,6 @@ def test_a_case_is_renamed_and_searched_for(open_tab, ann):
         tab["#search"].fill(typed)
         expect(tab["#cases a span:first-child"]).to_have_text(names)
     assert tab["#none-found"].inner_text() == "No case matches."
+    with tab.page.expect_download() as download:
+        tab["#download"].click()
+    assert download.value.path().read_bytes().startswith(b"\xef\xbb\xbfreader,")
