@@ -3,7 +3,7 @@
     python -m benchmarks.review [--no-pyramid]
 
 The slides are copies of one synthetic slide, which is graded once. Each has a length of its own, so the server takes
-them for different files and shares no tile among them. They are in the system's file cache, and take 1 GB in the
+them for different files and shares no tile among them. They are in the system's file cache, and take 2 GB in the
 temporary folder. A time runs from the key's press to the frame after the view's last tile is drawn.
 """
 
