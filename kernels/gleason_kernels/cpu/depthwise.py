@@ -37,9 +37,10 @@ def _convolve_row(
                     first, second = multiply_add(a, tap, first), multiply_add(b, tap, second)
                     third, fourth = multiply_add(c, tap, third), multiply_add(d, tap, fourth)
                     a, b, c = b, c, d
-            for offset, sums in enumerate((first, second, third, fourth)):
-                if left + offset < width:
-                    store(target + (left + offset) * pixel + channel, sums)
+            # Sums past the row's end land on its last pixel, and are overwritten. With a branch for each, LLVM
+            # would compute the four one after the other.
+            for back, sums in enumerate((fourth, third, second, first)):
+                store(target + min(left + RUN - 1 - back, width - 1) * pixel + channel, sums)
 
 
 @routine

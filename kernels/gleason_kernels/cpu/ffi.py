@@ -31,6 +31,7 @@ from gleason_kernels.cpu.pointers import (
     sched_yield,
     symbol,
 )
+from gleason_kernels.cpu.vectors import CACHE_LINE
 
 _TARGET = "gleason_kernels"
 _API_VERSION = (0, 3)
@@ -47,7 +48,7 @@ _TASK, _ITEMS, _SCRATCH_BYTES, _RESULT_BYTES, _SETTINGS = range(5)
 # A job outlives the call, because a helper thread may start only when all is done.
 _FRAME, _TOTAL, _CLAIMED, _DONE, _HOLDERS, _THREADS, _FAILED, _REQUEST = range(8)
 _JOB_WORDS = _REQUEST + 5
-_CACHE_LINE, _HUGE_PAGE = 64, 2**21
+_HUGE_PAGE = 2**21
 
 _compiling = threading.Lock()
 # Programs name a task by its place here. Its address would differ from run to run, and defeat XLA's cache.
@@ -99,10 +100,10 @@ def _work(address: int) -> None:
     while item < job[_TOTAL]:
         attribute = _attribute(job[_FRAME])
         if not scratch:
-            scratch = malloc(attribute[_SCRATCH_BYTES] + _CACHE_LINE)
+            scratch = malloc(attribute[_SCRATCH_BYTES] + CACHE_LINE)
         if scratch:
             task = int64s(symbol("gleason_kernels_tasks"))[attribute[_TASK]]
-            call(task, (job[_FRAME], item, scratch + -scratch % _CACHE_LINE))
+            call(task, (job[_FRAME], item, scratch + -scratch % CACHE_LINE))
         else:
             fetch_and_add(address + 8 * _FAILED, 1)
         fetch_and_add(address + 8 * _DONE, 1)

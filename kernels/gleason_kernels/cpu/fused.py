@@ -15,7 +15,7 @@ import numpy as np
 from gleason_kernels.cpu.depthwise import RUN, convolve_row
 from gleason_kernels.cpu.ffi import Task, operand, result, setting
 from gleason_kernels.cpu.pointers import float32s, inlined, int32s, memset, routine, uint8s
-from gleason_kernels.cpu.products import TILE_ROWS, Output, multiply_rows, pack, quantize_row
+from gleason_kernels.cpu.products import TILE_ROWS, Output, Upcoming, multiply_rows, pack, quantize_row
 from gleason_kernels.cpu.vectors import (
     FLOAT_BYTES,
     LANES,
@@ -187,6 +187,17 @@ def _gather_row(frame: int, block: int, y: int, length: int, target: int) -> Non
         x, target = stop, target + floats * FLOAT_BYTES
 
 
+@inlined
+def _next_source(frame: int, block: int, gathered: int) -> Upcoming:
+    """About what the next batch of lines will gather, when so many rows of `block` have been."""
+    (source, shape), (table, table_shape) = operand(frame, _SOURCE), operand(frame, _NEIGHBORS)
+    side, span, border = shape[1], table_shape[1], setting(frame, _FRAME)
+    row_bytes = side * shape[3] * (1 if setting(frame, _IS_IMAGE) else FLOAT_BYTES)
+    owner = int32s(table)[block * span * span + span * span // 2] if border == _UNFRAMED else block
+    row = owner * side + min(side, gathered + setting(frame, _ORIGIN) + max(border, 0))
+    return Upcoming(source + row * row_bytes, setting(frame, _BATCH_LINES) * setting(frame, _STRIDE) * row_bytes)
+
+
 @routine
 def _unfold_row(frame: int, ring: int, first: int, pixel: int, target: int, width: int) -> None:
     """Each window's pixels in a row. Copies run over by up to a vector, into what is written next."""
@@ -223,7 +234,7 @@ def _row_bytes(frame: int) -> int:
 
 
 @routine
-def _multiply_and_write(frame: int, scratch: int, count: int, first_pixel: int) -> None:
+def _multiply_and_write(frame: int, scratch: int, count: int, first_pixel: int, upcoming: Upcoming) -> None:
     (packed, shape), (columns, columns_shape) = operand(frame, _PACKED), operand(frame, _COLUMNS)
     pixel = result(frame, 0)[1][3] * FLOAT_BYTES
     out = Output(
@@ -236,7 +247,14 @@ def _multiply_and_write(frame: int, scratch: int, count: int, first_pixel: int) 
         0.0 if setting(frame, _RELU_AFTER) else -np.inf,
     )
     multiply_rows(
-        setting(frame, _BITS), scratch + setting(frame, _ROWS_AT), _row_bytes(frame), count, packed, shape, out
+        setting(frame, _BITS),
+        scratch + setting(frame, _ROWS_AT),
+        _row_bytes(frame),
+        count,
+        packed,
+        shape,
+        out,
+        upcoming,
     )
 
 
@@ -285,5 +303,7 @@ def _run_layer(frame: int, item: int, scratch: int) -> None:
         _prepare_rows(frame, scratch, top % window, waiting, width)
         waiting += width
         if waiting == setting(frame, _BATCH_LINES) * width or line + 1 == stop:
-            _multiply_and_write(frame, scratch, waiting, (line + 1) * width - waiting)
+            _multiply_and_write(
+                frame, scratch, waiting, (line + 1) * width - waiting, _next_source(frame, block, gathered)
+            )
             waiting = 0

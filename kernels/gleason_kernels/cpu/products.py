@@ -15,6 +15,7 @@ from numba import types
 
 from gleason_kernels.cpu.pointers import float32s, inlined, intrinsic, routine
 from gleason_kernels.cpu.vectors import (
+    CACHE_LINE,
     FLOATS,
     LANES,
     TARGET_FEATURES,
@@ -30,6 +31,7 @@ from gleason_kernels.cpu.vectors import (
     multiply,
     multiply_add,
     operation,
+    prefetch,
     repeated,
     rounded_to_int16,
     rounded_to_uint8,
@@ -64,6 +66,13 @@ class Output(NamedTuple):
     column_scales: int
     biases: int
     floor: float
+
+
+class Upcoming(NamedTuple):
+    """Memory that will be read next. It is fetched bit by bit during a product, which leaves the memory bus idle."""
+
+    start: int
+    bytes: int
 
 
 def pack(matrix: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
@@ -139,11 +148,27 @@ def _write(sums: Any, out: Output, row: int, count: int, column: int) -> None:
             _write_vector(sums[1], out, row, column + VECTOR_BYTES)
 
 
+@inlined
+def _prefetch_tile(out: Output, row: int, column: int) -> None:
+    for own_row in range(row, row + TILE_ROWS):
+        for line in range(0, _STEP_BYTES, CACHE_LINE):
+            prefetch(out.target + own_row * out.row_bytes + column + line)
+            if out.addend:
+                prefetch(out.addend + own_row * out.row_bytes + column + line)
+
+
 @routine
-def _multiply(like: Any, rows: int, row_bytes: int, count: int, packed: int, shape: Any, out: Output) -> None:
+def _multiply(
+    like: Any, rows: int, row_bytes: int, count: int, packed: int, shape: Any, out: Output, upcoming: Upcoming
+) -> None:
+    ahead, lines_a_tile = upcoming.start, -(-upcoming.bytes // (CACHE_LINE * shape[0] * -(-count // TILE_ROWS)))
     for panel in range(shape[0]):
         starts, column = packed + panel * shape[1] * _STEP_BYTES, panel * _STEP_BYTES
         for row in range(0, count, TILE_ROWS):
+            _prefetch_tile(out, row, column)
+            for _ in range(lines_a_tile):
+                prefetch(ahead)
+                ahead += CACHE_LINE
             a = b = c = d = e = f = load_like(like, starts), load_like(like, starts + VECTOR_BYTES)
             for step in range(shape[1] - 1):
                 word, weights = rows + row * row_bytes + 4 * step, starts + (step + 1) * _STEP_BYTES
@@ -163,14 +188,16 @@ def _multiply(like: Any, rows: int, row_bytes: int, count: int, packed: int, sha
 
 
 @inlined
-def multiply_rows(bits: int, rows: int, row_bytes: int, count: int, packed: int, shape: Any, out: Output) -> None:
+def multiply_rows(
+    bits: int, rows: int, row_bytes: int, count: int, packed: int, shape: Any, out: Output, upcoming: Upcoming
+) -> None:
     """`rows` is read up to a whole number of tiles."""
     if bits == 8:
-        _multiply(_zero_quads(), rows, row_bytes, count, packed, shape, out)
+        _multiply(_zero_quads(), rows, row_bytes, count, packed, shape, out, upcoming)
     elif bits == 16:
-        _multiply(_zero_pairs(), rows, row_bytes, count, packed, shape, out)
+        _multiply(_zero_pairs(), rows, row_bytes, count, packed, shape, out, upcoming)
     else:
-        _multiply(zeros(), rows, row_bytes, count, packed, shape, out)
+        _multiply(zeros(), rows, row_bytes, count, packed, shape, out, upcoming)
 
 
 @inlined

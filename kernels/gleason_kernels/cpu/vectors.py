@@ -13,7 +13,7 @@ from gleason_kernels.cpu.pointers import inlined, intrinsic
 _ASKED_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 TARGET_FEATURES = set((codegen.get_host_cpu_features() if _ASKED_FEATURES is None else _ASKED_FEATURES).split(","))
 LANES = 16 if "+avx512bw" in TARGET_FEATURES else 8
-FLOAT_BYTES = 4
+FLOAT_BYTES, CACHE_LINE = 4, 64
 VECTOR_BYTES = LANES * FLOAT_BYTES
 
 
@@ -83,6 +83,19 @@ def store(_typing: Any, address: Any, vector: Vector) -> Any:
         builder.store(values, builder.inttoptr(address, values.type.as_pointer()), align=1)
 
     return operation(types.void(types.int64, vector), emit)
+
+
+@intrinsic
+def prefetch(_typing: Any, address: Any) -> Any:
+    """Starts to bring an address into the second-level cache. It need not be a valid one."""
+
+    def emit(builder: ir.IRBuilder, address: ir.Value) -> None:
+        pointer, (reading, second_level, data) = ir.IntType(8).as_pointer(), map(ir.IntType(32), (0, 2, 1))
+        llvm_call(
+            builder, "llvm.prefetch.p0", ir.VoidType(), builder.inttoptr(address, pointer), reading, second_level, data
+        )
+
+    return operation(types.void(types.int64), emit)
 
 
 @intrinsic
