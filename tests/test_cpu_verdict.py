@@ -31,7 +31,7 @@ RELEASED = Path(__file__).parent / "released"
 @pytest.fixture
 def new_start(tmp_path, monkeypatch):
     """An empty cache folder, and a function that forgets what the process knows."""
-    monkeypatch.setattr(verdict, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("gleason_kernels.trying.cache_folder", lambda: tmp_path)
     monkeypatch.setattr(verdict, "_announced_verdict", functools.cache(verdict._announced_verdict.__wrapped__))
     return verdict._announced_verdict.cache_clear
 

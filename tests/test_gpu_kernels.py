@@ -134,7 +134,7 @@ def test_a_crashed_trial_spares_the_others_and_is_made_again_but_not_at_every_st
         verdicts = cached_verdicts(scripted, jax.devices()[0])
         return [verdicts[trial].is_win for trial in scripted]
 
-    monkeypatch.setattr(trials, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr("gleason_kernels.trying.cache_folder", lambda: tmp_path)
     scripted = [Scripted(tmp_path / str(crashes), crashes) for crashes in (1, 0, 2)]
     assert [wins() for _ in range(3)] == [[False, True, False], [True, True, False], [True, True, False]]
     monkeypatch.setattr(trials, "time", SimpleNamespace(time=lambda: time.time() + 25 * 3600))

@@ -4,6 +4,7 @@ import mmap
 import os
 import pickle
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -12,7 +13,7 @@ from numba import types
 from numba.core.caching import FunctionCache
 from numba.extending import intrinsic as _intrinsic
 
-from gleason_kernels.cpu.verdict import sources_hash
+from gleason_kernels.trying import sources_hash
 
 # Numba's decorators turn typing functions into callables of another signature.
 intrinsic: Callable[..., Any] = _intrinsic
@@ -27,7 +28,7 @@ _WORD = ir.IntType(64)
 def c_function(signature: str, function: Any) -> Any:
     """Compiles a function for C to call, or loads it from Numba's cache."""
     # Numba notices changes only in the function's own file, and names its cache after this.
-    function.__qualname__ += f"_{sources_hash()}"
+    function.__qualname__ += f"_{sources_hash(Path(__file__).parent)}"
     cached = numba.cfunc(signature, cache=True, error_model="numpy")
     try:
         try:

@@ -6,18 +6,17 @@ Nothing here imports Numba, which may be what is broken.
 
 import contextlib
 import functools
-import hashlib
 import json
 import logging
 import os
 import platform
 import subprocess
-import sys
 from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from gleason_kernels.machine import SWITCH, cache_folder, kernels_are_off
+from gleason_kernels.machine import SWITCH, kernels_are_off
+from gleason_kernels.trying import run_python, sources_hash, store_verdict, verdict_path
 
 # Grading needs the first and training the second. Each is compiled only when it is needed.
 Kernels = Literal["fused", "depthwise"]
@@ -64,18 +63,15 @@ def run_trial(kernels: Kernels) -> Verdict:
     verdict, path = _verdict_of_process(kernels), _verdict_path(kernels)
     with contextlib.suppress(OSError):
         path.unlink(missing_ok=True)
-        # A trial that did not finish may have lacked only memory or time, so it is made again at the next start.
-        if verdict.outcome != "unavailable":
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(verdict))
+    # A trial that did not finish may have lacked only memory or time, so it is made again at the next start.
+    if verdict.outcome != "unavailable":
+        store_verdict(path, verdict)
     return verdict
 
 
 def _verdict_of_process(kernels: Kernels) -> Verdict:
-    command = [sys.executable, "-P", "-m", "gleason_kernels.cpu.trial", kernels]
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     try:
-        done = subprocess.run(command, env=environment, capture_output=True, timeout=_TRIAL_SECONDS)
+        done = run_python("-m", "gleason_kernels.cpu.trial", kernels, seconds=_TRIAL_SECONDS, JAX_PLATFORMS="cpu")
     except (OSError, subprocess.TimeoutExpired) as error:
         return Verdict("unavailable", f"The CPU kernels' trial did not finish ({type(error).__name__}).")
     if done.returncode:
@@ -84,16 +80,10 @@ def _verdict_of_process(kernels: Kernels) -> Verdict:
 
 
 def _verdict_path(kernels: Kernels) -> Path:
-    tried_with = (
+    return verdict_path(
+        f"cpu-{kernels}",
         (platform.system(), platform.machine(), platform.python_version()),
         [[found.version for found in metadata.distributions(name=library)] for library in _LIBRARIES],
         sorted(setting for setting in os.environ.items() if setting[0].startswith("NUMBA_")),
-        sources_hash(),
+        sources_hash(Path(__file__).parent),
     )
-    return cache_folder() / f"cpu-{kernels}-{hashlib.sha256(repr(tried_with).encode()).hexdigest()[:16]}.json"
-
-
-@functools.cache
-def sources_hash() -> str:
-    """A hash of the CPU kernels' source files."""
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()[:12]

@@ -5,10 +5,8 @@ Trials run in a process of their own, because a kernel that faults leaves a proc
 
 import contextlib
 import faulthandler
-import hashlib
 import inspect
 import json
-import os
 import pickle
 import statistics
 import subprocess
@@ -21,7 +19,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 
-from gleason_kernels.machine import cache_folder
+from gleason_kernels.trying import run_python, sources_hash, store_verdict, verdict_path
 
 _TRIAL_SECONDS = 90
 # A trial that comes to no end twice in a row is left alone for this long, so that it does not delay every start.
@@ -102,32 +100,23 @@ def cached_verdicts(trials: Sequence[AnyTrial], device: jax.Device) -> dict[AnyT
     for trial, verdict in zip(untried, run_trials(untried), strict=True):
         verdicts[trial], rest = verdict, _REST_SECONDS if trial in failed_before else 0
         stored = verdict._asdict() | {"valid_until": time.time() + rest if verdict.error else sys.float_info.max}
-        with contextlib.suppress(OSError):
-            paths[trial].parent.mkdir(parents=True, exist_ok=True)
-            paths[trial].write_text(json.dumps(stored))
+        store_verdict(paths[trial], stored)
     return verdicts
 
 
 def _verdict_path(trial: Trial, device: jax.Device) -> Path:
     folders = Path(__file__).parent, Path(__file__).parents[1], Path(inspect.getfile(type(trial))).parent
-    sources = b"".join(path.read_bytes() for folder in folders for path in sorted(folder.glob("*.py")))
-    tried = repr((trial, device.device_kind, jax.__version__)).encode()
-    return cache_folder() / f"gpu-{hashlib.sha256(tried + sources).hexdigest()[:16]}.json"
+    return verdict_path("gpu", trial, device.device_kind, jax.__version__, *map(sources_hash, folders))
 
 
 def _until_failure(trials: Sequence[Trial]) -> list[Verdict]:
-    # The calling process holds most of the device's memory.
-    environment = os.environ | {
-        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
-        "PYTHONPATH": os.pathsep.join(map(str, sys.path)),
-    }
-    command, given = (
-        [sys.executable, "-P", "-c", f"import {__name__} as t; t.judge_given()"],
-        pickle.dumps(list(trials)),
-    )
     try:
-        printed = subprocess.run(
-            command, input=given, env=environment, capture_output=True, timeout=_TRIAL_SECONDS * (1 + len(trials))
+        printed = run_python(
+            *("-c", f"import {__name__} as t; t.judge_given()"),
+            seconds=_TRIAL_SECONDS * (1 + len(trials)),
+            given=pickle.dumps(list(trials)),
+            # The calling process holds most of the device's memory.
+            XLA_PYTHON_CLIENT_PREALLOCATE="false",
         ).stdout
     except subprocess.TimeoutExpired as error:
         printed = error.stdout or b""
