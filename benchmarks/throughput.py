@@ -16,8 +16,9 @@ from typing import Annotated, Any
 import jax
 import numpy as np
 import typer
+from matplotlib.figure import Figure
 
-from benchmarks.biopsies import DISTINCT_SLIDES, generate_biopsies
+from benchmarks.biopsies import DISTINCT_SLIDES, generate_biopsies, real_texture
 from benchmarks.machine import describe_machine, peak_memory_gb
 from benchmarks.random_model import save_random_model
 from benchmarks.timing import alone
@@ -48,6 +49,8 @@ def main(
     json_file: Annotated[Path | None, typer.Option("--json", help="Write every figure here.")] = None,
     quick: Annotated[bool, typer.Option(help="Generate a 3 mm² core in place of the standard 12 mm².")] = False,
     count: Annotated[int, typer.Option(min=1, help="How many biopsies to generate.")] = 1,
+    texture: Annotated[Path | None, typer.Option(help="Fill the generated biopsies with this slide's tissue.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw where the time goes to this PNG.")] = None,
     members: Annotated[int, typer.Option(min=1, help="Networks in the ensemble.")] = 1,
     width: Annotated[float, typer.Option(min=0.01, max=4, help="Width of the Xception.")] = 1.0,
     model: Annotated[Path | None, typer.Option(help="Time this model in place of a random Xception.")] = None,
@@ -59,18 +62,25 @@ def main(
     """Measure slides per hour from file to grade."""
     with console.reporting_errors(), tempfile.TemporaryDirectory() as scratch:
         area_mm2 = _QUICK_AREA_MM2 if quick else STANDARD_AREA_MM2
-        requests = collect_requests(slides or generate_biopsies(Path(scratch), count, area_mm2), mpp)
+        tissue = real_texture(collect_requests([texture], mpp)[0]) if texture else None
+        requests = collect_requests(slides or generate_biopsies(Path(scratch), count, area_mm2, tissue), mpp)
         if model is None:
             model = Path(scratch, "model")
             alone(save_random_model, model, Architecture(width=width), members, requests[0])
         workload = Workload(requests, model, precision, repeats)
-        result: dict[str, Any] = {"slides": len(requests), "synthetic": not slides}
+        result: dict[str, Any] = {
+            "slides": len(requests),
+            "synthetic": not slides,
+            "real_texture": bool(texture and not slides),
+        }
         distinct = workload if slides else replace(workload, requests=requests[:DISTINCT_SLIDES])
         peer = alone(_measure_peer, distinct, 8 if quick else 24) if peers else None
         result |= alone(_measure_engine, workload)
         if peer:
             result |= {"peer": peer, "ratio_vs_fastest_peer": result["slides_per_hour"] / peer["slides_per_hour"]}
         _report(result)
+        if plot:
+            _draw_stages(result).savefig(plot, dpi=110)
         if json_file:
             json_file.parent.mkdir(parents=True, exist_ok=True)
             json_file.write_text(json.dumps(result, indent=2) + "\n")
@@ -132,7 +142,7 @@ def _report(result: dict[str, Any]) -> None:
     show = console.out.print
     for topic in ("machine", "model"):
         show(f"{topic.title()}: " + ", ".join(f"{name} {value}" for name, value in result[topic].items()))
-    kind = "synthetic" if result["synthetic"] else "given"
+    kind = ("synthetic" if result["synthetic"] else "given") + (" with real texture" if result["real_texture"] else "")
     show(f"Slides: {result['slides']} {kind}, {result['tissue_mm2']:.1f} mm² of tissue, {result['cells']:,} cells")
     speed = f"{result['slides_per_hour']:,.0f} slides an hour ({result['seconds']:.2f} s)"
     show(f"gleason-jax, {result['precision']}: {speed}")
@@ -143,6 +153,20 @@ def _report(result: dict[str, Any]) -> None:
         for tried in peer["tried"]:
             show(f"  on a sample, {tried['peer']}: {tried['ms_per_cell']:.0f} ms a cell")
         show(f"Ratio: {result['ratio_vs_fastest_peer']:.1f} times (the peer's context is window; ours is tissue).")
+
+
+def _draw_stages(result: dict[str, Any]) -> Figure:
+    seconds = {**result["stage_seconds"], "from file to grade": result["seconds"]}
+    figure = Figure((7, 2.6), layout="constrained")
+    axes = figure.subplots()
+    colors = ["C0"] * len(result["stage_seconds"]) + ["C1"]
+    bars = axes.barh(list(seconds), [1000 * time / result["slides"] for time in seconds.values()], color=colors)
+    axes.bar_label(bars, fmt="{:,.0f}", padding=3)
+    title = "Width {width:g}, networks: {members}".format_map(result["model"]) + f", {result['precision']}"
+    axes.set(xlabel="ms a slide. Stages overlap, and each is summed over its threads.", title=title)
+    axes.invert_yaxis()
+    axes.margins(x=0.12)
+    return figure
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from gleason_jax.models.folder import load_model
 from gleason_jax.slides.requests import SlideRequest
@@ -14,7 +15,7 @@ from gleason_jax.slides.requests import SlideRequest
 for package in ("onnxruntime", "openslide"):
     pytest.importorskip(package)
 
-from benchmarks import comparison, peers  # noqa: E402
+from benchmarks import biopsies, comparison, peers  # noqa: E402
 
 
 def test_throughput_reports_its_figures(slide, tmp_path):
@@ -36,3 +37,11 @@ def test_a_peer_that_computes_or_reads_something_else_is_caught(slide):
     for wrong in ((mirrored, reference), (peer, replace(reference, cells=reference.cells + 1))):
         with pytest.raises(comparison.MismatchError):
             comparison.check_peer(*wrong, model.settings.mpp)
+
+
+def test_a_generated_biopsy_takes_the_tissue_of_a_given_slide(slide, tmp_path):
+    texture = biopsies.real_texture(SlideRequest(slide))
+    swapped = Image.fromarray(np.asarray(texture)[..., ::-1])
+    [path] = biopsies.generate_biopsies(tmp_path, 1, 0.3, swapped)
+    found = np.median(np.asarray(biopsies.real_texture(SlideRequest(path))), (0, 1))
+    assert found == pytest.approx(np.median(np.asarray(swapped), (0, 1)), abs=12)

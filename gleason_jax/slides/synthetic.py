@@ -24,22 +24,34 @@ _DOWNSAMPLES = (1, 4, 16)
 
 
 def write_synthetic_biopsy(
-    path: Path, area_mm2: float = STANDARD_AREA_MM2, seed: int = 0, mpp: float = 0.5, cores: int = 1
+    path: Path,
+    area_mm2: float = STANDARD_AREA_MM2,
+    seed: int = 0,
+    mpp: float = 0.5,
+    cores: int = 1,
+    texture: Image.Image | None = None,
 ) -> None:
     """Curved, slanted cores of `area_mm2` each, side by side."""
     generator = np.random.default_rng(seed)
     outline_um = _core_outline(area_mm2, generator)
     write_synthetic_slide(
-        path, [np.add(outline_um, (core * _CORE_PITCH_UM, 0)) for core in range(cores)], generator, mpp
+        path, [np.add(outline_um, (core * _CORE_PITCH_UM, 0)) for core in range(cores)], generator, mpp, texture
     )
 
 
 def write_synthetic_slide(
-    path: Path, outlines_um: list[np.ndarray], generator: np.random.Generator, mpp: float
+    path: Path,
+    outlines_um: list[np.ndarray],
+    generator: np.random.Generator,
+    mpp: float,
+    texture: Image.Image | None = None,
 ) -> None:
-    """Tissue within polygons of (x, y) corners, as a pyramidal TIFF of JPEG tiles."""
+    """Tissue within polygons of (x, y) corners, as a pyramidal TIFF of JPEG tiles.
+
+    The tissue is `texture` repeated, which is at `mpp`. Without one, glands are drawn.
+    """
     size_px = np.ceil((np.concatenate(outlines_um).max(0) + _MARGIN_UM) / mpp).astype(int)
-    texture = _draw_texture(generator, mpp)
+    texture = texture or _draw_texture(generator, mpp)
     with replacing(path) as scratch, tifffile.TiffWriter(scratch) as tiff:
         for downsample in _DOWNSAMPLES:
             width, height = (size_px // downsample).tolist()
