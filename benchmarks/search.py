@@ -2,14 +2,13 @@
 
     python -m benchmarks.search step      # a step beside a stand-alone training step and tuning pass
     python -m benchmarks.search context   # the winners' receptive fields on two generated tasks
-    python -m benchmarks.search target    # the winner's measured speed beside a target
+    python -m benchmarks.search target N  # the winners' measured speed beside a target
 
 Each prints JSON, and takes a few minutes on two cores.
 """
 
 import functools
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -27,10 +26,14 @@ from gleason_jax.networks.xception.architecture import Architecture
 from gleason_jax.networks.xception.module import Xception
 from gleason_jax.networks.xception.size import receptive_field_px
 from gleason_jax.networks.xception.supernet import Supernet, as_table
-from gleason_jax.search import run
+from gleason_jax.search.controller import IS_OPTION
 from gleason_jax.search.data import generated_data
+from gleason_jax.search.searching import Searcher
 from gleason_jax.search.settings import NO_AUGMENTATION, PRESETS, TINY, SearchSettings
+from gleason_jax.search.sizing import Sizer, speeds_on
+from gleason_jax.search.speed import time_biopsy
 from gleason_jax.search.step import Rules, StepSettings, search_step, start_search
+from gleason_jax.search.target import best_within
 from gleason_jax.slides.synthetic import write_synthetic_biopsy
 from gleason_jax.training.data.batches import example_batches
 from gleason_jax.training.data.cell_store import CellStore
@@ -91,24 +94,29 @@ def context(seeds: int = 3) -> None:
         for task, found in fields.items():
             settings = TINY.changed({"seed": seed, "generated_task": task})
             with tempfile.TemporaryDirectory() as scratch:
-                outcome = run.find_architecture(generated_data(settings), Workspace(Path(scratch)), settings)
-            found.append(receptive_field_px(outcome.winner))
+                outcome = Searcher(generated_data(settings), Workspace(Path(scratch)), settings).run()
+            found.append(receptive_field_px(Architecture(best_within(outcome.scores, None))))
     show({"receptive_field_px": fields, "wider_on_every_seed": bool(np.greater(fields["wide"], fields["local"]).all())})
 
 
 @app.command()
-def target(slides_per_hour: list[float], width: float = 0.125, members: int = 3, steps: int = 400) -> None:
-    """On the wide task, which pulls towards slow networks."""
-    rows = []
+def target(slides_per_hour: list[float], mpp: float = 2.0, members: int = 1) -> None:
+    """A search's own choice of width and winner, for random preferences, and then a fresh timing of that winner.
+
+    No weights are trained, as they have no bearing on the speed. Each width that a search would try gets a row.
+    """
+    enable_compilation_cache()
+    settings, generator, rows = TINY.changed({"mpp": mpp, "members": members}), np.random.default_rng(0), []
+    speeds = speeds_on(settings, time_biopsy, lambda *_: None)
     for asked in slides_per_hour:
-        changes = {"slides_per_hour": asked, "width": width, "members": members, "stage": {"steps": steps}}
         with tempfile.TemporaryDirectory() as scratch:
-            started = time.perf_counter()
-            report = run.search((), Workspace(Path(scratch)), TINY.changed(changes))
-        speeds = {name: value for name, value in report.items() if name.endswith("slides_per_hour")}
-        miss, seconds = report["slides_per_hour"] / asked - 1, time.perf_counter() - started
-        rows.append({"kernels": list(report["kernels"].values()), **speeds, "miss": miss, "seconds": seconds})
-    show({"width": width, "members": members, "targets": rows})
+            sizer, aimed = Sizer(Workspace(Path(scratch)), speeds), settings.changed({"slides_per_hour": asked})
+            sizes = sizer.sizes(aimed, [mpp])
+            winners = [sizer.winner(generator.gumbel(size=IS_OPTION.shape), size.applied(aimed)) for size in sizes]
+        for winner, (seconds, _) in zip(winners, speeds(mpp).afresh(winners), strict=True):
+            measured = {"slides_per_hour": 3600 / seconds, "miss": 3600 / seconds / asked - 1}
+            rows.append({"target": asked, "width": winner.width, "kernels": str(winner.kernels), **measured})
+    show({"mpp": mpp, "members": members, "targets": rows})
 
 
 def _synthetic_batch(settings: SearchSettings) -> Sheet:

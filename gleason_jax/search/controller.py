@@ -1,5 +1,6 @@
 """The REINFORCE controller: an independent softmax for each of the 13 decisions."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 
 from gleason_jax.networks.xception.architecture import OPTIONS
 from gleason_jax.networks.xception.supernet import COLUMNS
@@ -46,8 +48,13 @@ class Controller:
     def _adam(self) -> optax.GradientTransformation:
         return optax.adam(self.settings.rate, self.settings.beta1, self.settings.beta2, self.settings.epsilon)
 
-    def start(self) -> ControllerState:
-        logits = jnp.zeros(IS_OPTION.shape)
+    @property
+    def drift(self) -> float:
+        """How far rewards that are pure noise move a logit, as a standard deviation. Adam's steps are of one size."""
+        return self.settings.rate * math.sqrt(self.steps - self._warmup_steps)
+
+    def start(self, logits: ArrayLike = 0) -> ControllerState:
+        logits = jnp.zeros(IS_OPTION.shape) + logits
         return ControllerState(logits, self._adam.init(logits), jnp.zeros(()), jnp.zeros(()))
 
     def sample(self, state: ControllerState, key: jax.Array) -> jax.Array:
@@ -60,13 +67,26 @@ class Controller:
         return jnp.where(is_mixed, IS_OPTION / IS_OPTION.sum(1, keepdims=True, dtype=np.float32), sample)
 
     def update(self, state: ControllerState, sample: jax.Array, reward: jax.Array, step: jax.Array) -> ControllerState:
+        """The paper's: a sample is as good as its reward lies above the moving average."""
+        state = self._averaged(state, reward)
+        # The gradient of -advantage × log p(sample).
+        return self._stepped(state, (reward - state.baseline) * (jnp.exp(state.log_probabilities) - sample), step)
+
+    def update_among(
+        self, state: ControllerState, samples: jax.Array, rewards: jax.Array, step: jax.Array
+    ) -> ControllerState:
+        """Samples that were scored on one batch are compared with each other, so it does not matter how hard it was."""
+        gradient = jnp.tensordot(rewards.mean() - rewards, samples, 1) / len(rewards)
+        return self._stepped(self._averaged(state, rewards.mean()), gradient, step)
+
+    def _averaged(self, state: ControllerState, reward: jax.Array) -> ControllerState:
         kept = self.settings.baseline_momentum
-        state = state._replace(
+        return state._replace(
             reward_sum=kept * state.reward_sum + (1 - kept) * reward,
             reward_weight=kept * state.reward_weight + 1 - kept,
         )
-        # The gradient of -advantage × log p(sample).
-        gradient = (reward - state.baseline) * (jnp.exp(state.log_probabilities) - sample)
+
+    def _stepped(self, state: ControllerState, gradient: jax.Array, step: jax.Array) -> ControllerState:
         updates, optimizer = self._adam.update(gradient, state.optimizer)
         # Adam gathers its moments during warm-up too. Otherwise its first steps would all be of full size.
         return state._replace(

@@ -1,32 +1,68 @@
 """A search's pictures: how the controller made up its mind, and what it chose."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
 
 from gleason_jax.common.files import replacing
 from gleason_jax.networks.xception.architecture import DECISIONS, OPTIONS, SKIP, Architecture
 from gleason_jax.networks.xception.supernet import COLUMNS
+from gleason_jax.search.report import MODEL, PLAIN, TEACHER, WINNER, Report, network_names
 
 _COLORS = dict(zip(COLUMNS, ("#8ecae6", "#ffd166", "#ef8a62", "#e4e4e4"), strict=True))
 _NAMES = {size: "skip" if size == SKIP else f"{size} × {size}" for size in COLUMNS}
+_STYLES: dict[str, dict[str, Any]] = {
+    WINNER: {"color": "#1f77b4", "marker": "o"},
+    PLAIN: {"color": "#e07b39", "marker": "s"},
+    MODEL: {"color": "#2a9d5c", "marker": "^"},
+    TEACHER: {"color": "black", "marker": "*", "linestyle": ""},
+}
 
 
-def plot_decisions(probabilities: np.ndarray, rewards: np.ndarray, steps: int, path: Path) -> None:
-    figure = Figure(figsize=(13, 7), layout="constrained")
+def plot_decisions(report: Report, probabilities: np.ndarray, rewards: np.ndarray, path: Path) -> None:
+    figure, steps = Figure(figsize=(14, 7), layout="constrained"), report["steps"]
     *panels, reward_panel, legend_panel = figure.subplots(3, 5, sharex=True).flat
     at = np.arange(1, len(rewards) + 1) * steps / len(rewards)
     for panel, name, options, rows in zip(panels, DECISIONS, OPTIONS, probabilities.transpose(1, 2, 0), strict=True):
         panel.stackplot(at, rows[: len(options)], colors=[_COLORS[size] for size in options])
-        panel.set(title=name, ylim=(0, 1), xlim=(0, steps))
+        panel.set(ylim=(0, 1), xlim=(0, steps))
+        panel.set_title(f"{name}: {report['decisions'][name]['state']}", fontsize=10)
     reward_panel.plot(at, rewards, color="black", linewidth=1)
-    reward_panel.set_title("reward, moving average")
+    reward_panel.set_title("reward, moving average", fontsize=10)
     legend_panel.legend(handles=[Patch(color=_COLORS[size], label=_NAMES[size]) for size in COLUMNS], loc="center")
     legend_panel.set_axis_off()
     figure.supxlabel("step")
     figure.supylabel("probability of each option")
+    _save(figure, path)
+
+
+def plot_speeds(reports: Sequence[Report], path: Path) -> None:
+    """Each network's agreement and divergence against its measured speed, for one target or several."""
+    figure, is_taught = Figure(figsize=(11, 4.6), layout="constrained"), bool(reports[0]["teacher"])
+    names = network_names(max(reports, key=lambda report: report.get("has_learned", True)))
+    agreement, divergence = figure.subplots(1, 2, sharex=True)
+    for key, style in _STYLES.items():
+        networks = [report["networks"][key] for report in reports if "agreement" in report["networks"].get(key, ())]
+        networks = sorted(networks[: 1 if key == TEACHER else None], key=lambda one: one["slides_per_hour"])
+        for axes, figure_name in ((agreement, "agreement"), (divergence, "divergence")) if networks else ():
+            speeds, values = ([one[name] for one in networks] for name in ("slides_per_hour", figure_name))
+            axes.plot(speeds, values, label=names[key], markersize=8, **style)
+    for axes in (agreement, divergence):
+        for number, target in enumerate(filter(None, (report.get("target_slides_per_hour") for report in reports))):
+            axes.axvline(target, color="0.7", linestyle=":", zorder=0, label=None if number else "Target")
+        axes.set_xlabel(f"standard biopsies an hour, measured on {reports[0]['device']}")
+        axes.set_xlim(0, 1.1 * axes.get_xlim()[1])
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+    agreement.set_ylabel("cells as the teacher calls them" if is_taught else "cells as labelled")
+    agreement.yaxis.set_major_formatter(PercentFormatter(1))
+    divergence.set_ylabel(f"divergence from the {'teacher' if is_taught else 'labels'} (lower is better)")
+    agreement.legend()
+    figure.suptitle(f"On {reports[0]['comparison']['cells']:,} cells of the tuning cases")
     _save(figure, path)
 
 

@@ -7,18 +7,22 @@ import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
+from jax.typing import ArrayLike
 
 from gleason_jax.inference.devices import COMPILER_OPTIONS
 from gleason_jax.networks.xception.supernet import Supernet, is_used
 from gleason_jax.search.controller import IS_OPTION, Controller, ControllerState
+from gleason_jax.search.lessons import Lesson, LessonObjective
 from gleason_jax.search.settings import NO_AUGMENTATION, ControllerSettings, SearchSettings
 from gleason_jax.training.data.sheets import Sheet
-from gleason_jax.training.loop import TrainState, descend, start_training, step_key
+from gleason_jax.training.loop import Objective, TrainState, descend, start_training, step_key
 from gleason_jax.training.objective import CellObjective
 from gleason_jax.training.optimizers import build_optimizer
 from gleason_jax.training.recipe import Stage
 
 _RECORDS = 200
+# Differences among smaller divergences are not worth a reward.
+_LEAST_DIVERGENCE = 0.01
 
 
 class SearchState(NamedTuple):
@@ -35,10 +39,13 @@ class StepSettings(NamedTuple):
     stage: Stage
     controller: ControllerSettings
     cost_weight: float | None
+    # `None` without a teacher.
+    rivals: int | None
 
     @classmethod
-    def of(cls, settings: SearchSettings) -> "StepSettings":
-        return cls(settings.stage, settings.controller, settings.cost_weight if settings.slides_per_hour else None)
+    def of(cls, settings: SearchSettings, is_taught: bool = False) -> "StepSettings":
+        cost_weight = settings.cost_weight if settings.slides_per_hour else None
+        return cls(settings.stage, settings.controller, cost_weight, settings.teaching.rivals if is_taught else None)
 
 
 class Rules(NamedTuple):
@@ -50,10 +57,14 @@ class Rules(NamedTuple):
     forced: Any
 
 
-def start_search(supernet: Supernet, settings: StepSettings) -> tuple[nnx.GraphDef, SearchState]:
+def training_objective(stage: Stage, is_taught: bool) -> Objective:
+    return LessonObjective(stage.fixed_statistics) if is_taught else CellObjective(stage.loss, stage.augmentation, 0)
+
+
+def start_search(supernet: Supernet, settings: StepSettings, logits: ArrayLike = 0) -> tuple[nnx.GraphDef, SearchState]:
     steps = settings.stage.steps
     graph, weights = start_training(supernet, build_optimizer(settings.stage.optimizer, steps))
-    records, controller = min(steps, _RECORDS), Controller(settings.controller, steps).start()
+    records, controller = min(steps, _RECORDS), Controller(settings.controller, steps).start(logits)
     return graph, SearchState(weights, controller, jnp.zeros((records, *IS_OPTION.shape)), jnp.zeros(records))
 
 
@@ -62,13 +73,30 @@ def reward_of(loss: jax.Array, cost: jax.Array, cost_weight: float | None) -> ja
     return -loss if cost_weight is None else jnp.exp(-loss) + cost_weight * jnp.abs(cost - 1)
 
 
+def taught_reward_of(divergence: jax.Array, cost: jax.Array, cost_weight: float | None) -> jax.Array:
+    """With the logarithm, a tenth less divergence is worth the same early and late in the search."""
+    return -jnp.log(jnp.maximum(divergence, 0) + _LEAST_DIVERGENCE) + (cost_weight or 0) * jnp.abs(cost - 1)
+
+
+def divergences(
+    weights: TrainState, tables: jax.Array, lessons: Lesson, graph: nnx.GraphDef, fixed_statistics: bool
+) -> jax.Array:
+    """How far each of the architectures `[n, 13, 4]` is from the teacher, with the shared weights."""
+
+    def divergence(table: jax.Array) -> jax.Array:
+        supernet = nnx.merge(graph, weights.parameters, _with_shares(weights, table).statistics, copy=True)
+        return LessonObjective(fixed_statistics)(supernet, (), lessons, jax.random.key(0))
+
+    return jax.lax.map(divergence, tables)
+
+
 @functools.partial(
     jax.jit, static_argnames=("graph", "settings"), donate_argnames="state", compiler_options=COMPILER_OPTIONS
 )
 def search_step(
     state: SearchState,
     rules: Rules,
-    batches: tuple[Sheet, Sheet],
+    batches: tuple[Any, Any],
     seed_and_step: jax.Array,
     *,
     graph: nnx.GraphDef,
@@ -84,10 +112,18 @@ def search_step(
 
     weights, loss = _train(_with_shares(state.weights, shares), batches[0], seed_and_step, graph, settings)
     weights = _with_shares(weights, sample)
-    supernet = nnx.merge(graph, weights.parameters, weights.statistics)
-    tuning_loss = CellObjective(stage.loss, NO_AUGMENTATION, 0)(supernet, (), batches[1], tuning_key)
-    reward = reward_of(tuning_loss, (rules.costs * sample).sum(), settings.cost_weight)
-    learned = controller.update(state.controller, sample, reward, step)
+    if settings.rivals:
+        # Drawn anew, since the sample that was just trained would be favored.
+        rivals = jax.vmap(controller.sample, (None, 0))(state.controller, jax.random.split(tuning_key, settings.rivals))
+        rivals = jnp.where(rules.forced.any(), rules.forced, rivals)
+        losses = divergences(weights, rivals, batches[1], graph, stage.fixed_statistics)
+        rewards = taught_reward_of(losses, (rules.costs * rivals).sum((1, 2)), settings.cost_weight)
+        reward, learned = rewards.mean(), controller.update_among(state.controller, rivals, rewards, step)
+    else:
+        supernet = nnx.merge(graph, weights.parameters, weights.statistics)
+        tuning_loss = CellObjective(stage.loss, NO_AUGMENTATION, 0)(supernet, (), batches[1], tuning_key)
+        reward = reward_of(tuning_loss, (rules.costs * sample).sum(), settings.cost_weight)
+        learned = controller.update(state.controller, sample, reward, step)
 
     record = (step - 1) * len(state.rewards) // stage.steps
     probabilities = state.probabilities.at[record].set(jnp.exp(learned.log_probabilities))
@@ -102,13 +138,11 @@ def _with_shares(weights: TrainState, shares: jax.Array) -> TrainState:
 
 
 def _train(
-    old: TrainState, batch: Sheet, seed_and_step: jax.Array, graph: nnx.GraphDef, settings: StepSettings
+    old: TrainState, batch: Sheet | Lesson, seed_and_step: jax.Array, graph: nnx.GraphDef, settings: StepSettings
 ) -> tuple[TrainState, jax.Array]:
     stage, (no_teachers, no_state) = settings.stage, nnx.split(list[Supernet]())
-    objective, optimizer = (
-        CellObjective(stage.loss, stage.augmentation, 0),
-        build_optimizer(stage.optimizer, stage.steps),
-    )
+    objective = training_objective(stage, bool(settings.rivals))
+    optimizer = build_optimizer(stage.optimizer, stage.steps)
     new, loss = descend(
         old, no_state, batch, seed_and_step, graphs=(graph, no_teachers), objective=objective, optimizer=optimizer
     )

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.special import softmax
 
 from gleason_jax.common.errors import UsageError
-from gleason_jax.networks.xception.architecture import OPTIONS, SKIP, Architecture
+from gleason_jax.networks.xception.architecture import OPTIONS, Architecture
 from gleason_jax.networks.xception.supernet import COLUMNS, as_table
-from gleason_jax.search import speed
 from gleason_jax.search.controller import IS_OPTION, Controller
+from gleason_jax.search.convergence import has_learned, judge_decisions
 from gleason_jax.search.generated import GeneratedSheets
-from gleason_jax.search.settings import PAPER, TINY, ControllerSettings
+from gleason_jax.search.settings import PAPER, ControllerSettings
 from gleason_jax.search.step import reward_of
-from gleason_jax.search.target import best_within, relative_costs
+from gleason_jax.search.target import best_within, logits_at_target, relative_costs
 from gleason_jax.training.optimizers import build_optimizer
 
 
@@ -90,20 +91,46 @@ def test_the_winner_is_the_likeliest_network_of_the_right_speed(seed):
         assert (found * scores)[:5].sum() >= max(fitting) - 1e-9 and abs((found * costs).sum() - 1) <= 0.05 + 1e-6
 
 
-def test_the_cost_table_adds_up_to_any_architectures_time(monkeypatch):
-    def network_seconds(kernels):
-        return 1 + sum(size**2 * (0.002 if 3 <= n < 11 else 0.001 * (n + 1)) for n, size in enumerate(kernels))
+def test_a_speed_out_of_reach_is_refused_with_the_range():
+    with pytest.raises(UsageError, match="1,846 to 14,400 slides an hour"):
+        relative_costs(np.array([[0.05, 0.1, 0.15, 0]] * 13), 30_000)
 
-    def timed(architectures, settings, _on_progress):
-        return np.array([settings.members * network_seconds(a.kernels) + np.array([0.3, 0]) for a in architectures])
 
-    monkeypatch.setattr(speed, "time_biopsy", timed)
-    costs = speed.measure_costs(TINY.changed({"members": 9}), print)
-    for kernels in (Architecture.random(seed).kernels for seed in range(5)):
-        assert (costs * as_table(kernels)).sum() == pytest.approx(0.3 + 9 * network_seconds(kernels))
-    quickest = 3600 / (0.3 + 9 * network_seconds([3, 3, 3, *[SKIP] * 8, 3, 3]))
-    with pytest.raises(UsageError, match=f"to {quickest:.0f} slides an hour"):
-        relative_costs(costs, 2 * quickest)
+@pytest.mark.parametrize("target", [2500, 3600, 7000])
+def test_a_taught_search_starts_at_the_targets_speed(target):
+    costs = relative_costs(np.array([[0.05, 0.1, 0.15, 0]] * 13), target)
+    chances = softmax(np.where(IS_OPTION, logits_at_target(costs), -np.inf), axis=1)
+    assert (chances * costs).sum() == pytest.approx(1, abs=0.03) and chances[IS_OPTION].min() > 0.01
+
+
+@pytest.mark.parametrize("is_taught", [False, True])
+def test_noise_is_seldom_taken_for_learning_and_a_real_gain_is_found(is_taught):
+    controller, planted = (
+        Controller(ControllerSettings(rate=0.045), 300),
+        as_table([7] * 13) * (np.arange(13) == 4)[:, None],
+    )
+
+    def searched(key, gain):
+        def step(state, number):
+            keys = jax.random.split(jax.random.fold_in(key, number), 5)
+            samples = jax.vmap(controller.sample, (None, 0))(state, keys[:3])
+            rewards = gain * (samples * planted).sum((1, 2)) + jax.random.normal(keys[3], (3,))
+            if is_taught:
+                # How hard the batch is drowns all else, unless the rivals are compared on it.
+                return controller.update_among(state, samples, rewards + 50 * jax.random.normal(keys[4]), number), None
+            return controller.update(state, samples[0], rewards[0], number), None
+
+        return jax.lax.scan(step, controller.start(), jnp.arange(1, controller.steps + 1))[0].logits
+
+    found = jax.vmap(searched)(jax.random.split(jax.random.key(0), 23), np.repeat([0.0, 2.0], [20, 3]))
+    judged = [
+        judge_decisions(Architecture(best_within(logits, None)), 0 * logits, logits, controller.drift)
+        for logits in np.asarray(found)
+    ]
+    assert sum(map(has_learned, judged[:20])) <= 2
+    assert all(decisions["middle2"]["state"] == "settled" for decisions in judged[20:])
+    overruled = judge_decisions(Architecture(), 0 * found[-1], np.asarray(found[-1]), controller.drift)
+    assert overruled["middle2"]["state"] == "overruled by the speed target" and has_learned(overruled)
 
 
 def test_only_the_wide_task_needs_context():

@@ -10,10 +10,10 @@ import safetensors.numpy
 
 from benchmarks.timing import compilations_of
 from gleason_jax.models.folder import load_model
-from gleason_jax.networks.xception.architecture import DECISIONS, KERNELS
+from gleason_jax.networks.xception.architecture import DECISIONS, KERNELS, Architecture
 from gleason_jax.networks.xception.supernet import as_table
-from gleason_jax.search import run as searching
-from gleason_jax.search import speed
+from gleason_jax.search import searching, speed
+from gleason_jax.search.costs import Speeds
 from gleason_jax.training import system, workspace
 from tests.command import run, wait_for
 from tests.training import lab
@@ -24,6 +24,7 @@ SETTINGS = {
     "precision": "float32",
     "rematerialize": True,
     "slides_per_hour": 3600,
+    "trial_share": None,
     "stage": {
         "steps": STEPS,
         "batch": 4,
@@ -60,9 +61,12 @@ def searched(table, tmp_path_factory):
         return state, loss
 
     with pytest.MonkeyPatch.context() as patch, compilations_of("search_step") as compilations:
-        patch.setattr(speed, "measure_costs", lambda *_: SECONDS)
+        patch.setattr(Speeds, "table", lambda *_: SECONDS)
+        patch.setattr(Speeds, "measured", lambda *_: 1)
         patch.setattr(searching, "search_step", watched)
-        assert run(*arguments(table, out)).exit_code == 0
+        result = run(*arguments(table, out))
+    assert result.exit_code == 0, result.output
+    assert "The search learned nothing" in result.output and "Winner" not in result.output, "in 40 steps"
     assert len(compilations) == 1, "one compilation serves every sample"
     return out, steps
 
@@ -70,7 +74,7 @@ def searched(table, tmp_path_factory):
 @pytest.fixture
 def untimed(searched, tmp_path, monkeypatch):
     """A folder with the same cost table, in which the winner is not timed."""
-    monkeypatch.setattr(speed, "time_biopsy", lambda *_: [(1, 1)])
+    monkeypatch.setattr(speed, "time_biopsy", lambda models, _: [(1, 1)] * len(models))
     (tmp_path / "training").mkdir()
     shutil.copy(next(searched[0].glob("training/costs-*")), tmp_path / "training")
     return tmp_path
@@ -151,13 +155,35 @@ def test_training_takes_the_architecture_or_starts_from_the_shared_weights(searc
     np.testing.assert_array_equal(model.members[0]["entry1_1.depthwise"], shared[f"entry1_1.depthwise{size}"])
 
 
-def test_a_search_that_learned_nothing_names_no_winner(searched, table, tmp_path):
-    shutil.copytree(searched[0] / "training", tmp_path / "training")
-    found = safetensors.numpy.load_file(result := tmp_path / "training/supernet/result.safetensors")
+def test_with_labels_train_gives_an_ensemble_and_the_winner_meets_plain_xception(
+    searched, table, tmp_path, monkeypatch
+):
+    shutil.copytree(searched[0], tmp_path, dirs_exist_ok=True)
+    record = json.loads((claim := tmp_path / "training" / "search.json").read_text())
+    claim.write_text(json.dumps(record | {"setting": record["setting"] | {"members": 2, "trial_share": 0.1}}))
+    (changes := tmp_path / "changes.json").write_text(json.dumps(SETTINGS | {"trial_share": 0.1}))
+    monkeypatch.setattr(Speeds, "table", lambda *_: SECONDS)
+    monkeypatch.setattr(Speeds, "taking", lambda _, kernels, _seconds: Architecture(kernels, 0.01))
+    monkeypatch.setattr(speed, "time_biopsy", lambda models, _: [(1, 1)] * len(models))
+    monkeypatch.setattr(workspace.Workspace, "run_task", lambda *_: None)
+    monkeypatch.setattr(system.planning, "estimate_seconds", lambda *_: 60)
+    monkeypatch.setattr(system, "finish_model", lab.unmeasured)
+    monkeypatch.setattr(system, "with_familiarity", lambda model, _images: model)
+    words = *arguments(table, tmp_path, "--settings", changes), "--train"
+    assert "--members 2 or more" in run(*words, "--members", 1).output
+    result = run(*words, "--members", 2)
+    assert result.exit_code == 0 and "Cells as labelled" in result.output and "Plain Xception" in result.output
+    model = load_model(tmp_path / "model")
+    assert len(model.members) == 2 and model.settings.xception == load_model(tmp_path / "winner").settings.xception
+
+
+def test_shared_weights_that_cannot_find_tumor_are_refused(searched, table, untimed):
+    shutil.copytree(searched[0] / "training", untimed / "training", dirs_exist_ok=True)
+    found = safetensors.numpy.load_file(result := untimed / "training/supernet/result.safetensors")
     safetensors.numpy.save_file(found | {name: 0 * found[name] for name in found if name.startswith("head")}, result)
-    outcome = run(*(word for word in arguments(table, tmp_path) if word != "--keep-weak"))
+    outcome = run(*(word for word in arguments(table, untimed) if word != "--keep-weak"))
     assert outcome.exit_code == 1 and "did not work" in outcome.output
-    assert [path.name for path in tmp_path.iterdir()] == ["training"]
+    assert [path.name for path in untimed.iterdir()] == ["training"]
 
 
 def test_a_speed_out_of_reach_is_refused_before_the_search(table, untimed):

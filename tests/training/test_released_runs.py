@@ -18,6 +18,7 @@ from gleason_jax.training import comparison
 from gleason_jax.training.checkpoints import Checkpoints, named_arrays
 from gleason_jax.training.data.ingest import hash_files
 from gleason_jax.training.metrics_log import read_metrics
+from gleason_jax.training.workspace import Workspace
 from tests.command import run
 
 RELEASED = Path(__file__).parents[1] / "released"
@@ -76,7 +77,9 @@ def test_training_keeps_its_finished_stage_and_goes_on_with_the_other(tmp_path, 
 
 
 def test_a_search_goes_on_to_a_winner(tmp_path, restored, monkeypatch):
-    monkeypatch.setattr(speed, "time_biopsy", lambda *_: [(1, 1)])
+    monkeypatch.setattr(speed, "time_biopsy", lambda models, _: [(1, 1)] * len(models))
+    # The comparison with plain Xception would compile and train two more networks.
+    monkeypatch.setattr(Workspace, "run_task", lambda *_: None)
     out = tmp_path / "run"
     assert resume("search", "search", "supernet", out, "--settings", RELEASED / "search" / "settings.json") == [40]
     assert [state.hexdigest() for state in restored] == [SEARCH_STATE]

@@ -30,7 +30,7 @@ def as_table(kernels: Sequence[int]) -> np.ndarray:
 class Supernet(Network):
     """`shares` is `[13, 4]`: how much of each option runs. A row is one option, or an even mix during warm-up.
 
-    It is data, so one compiled program serves every architecture. Batch norm always uses the batch's statistics.
+    It is data, so one compiled program serves every architecture. Batch norm's running statistics never change.
     """
 
     def __init__(self, width: float, seed: int = 0, dtype: DTypeLike = jnp.float32, rematerialize: bool = False):
@@ -75,7 +75,7 @@ class Supernet(Network):
         return (jax.checkpoint(run) if self.rematerialize else run)(x, state, shares)
 
     def weights_of(self, architecture: Architecture) -> dict[str, np.ndarray]:
-        """One architecture's own weights. Its batch norms' running statistics are still to be measured."""
+        """One architecture's own weights. Its batch norms' running statistics are those that were loaded."""
         shared = self.weights()
         return {
             name: shared[f"{name}{shape[0]}" if name.endswith("depthwise") else name]
