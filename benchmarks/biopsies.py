@@ -13,7 +13,6 @@ from gleason_jax.slides.formats import open_slide
 from gleason_jax.slides.requests import SlideRequest
 from gleason_jax.slides.synthetic import STANDARD_AREA_MM2, write_synthetic_biopsy
 from gleason_jax.slides.tissue import find_tissue
-from gleason_kernels.tiles import as_blocks
 
 DISTINCT_SLIDES = 8
 _MPP = 0.5
@@ -47,4 +46,4 @@ def real_texture(request: SlideRequest) -> Image.Image:
             raise UsageError(f"{request.path} has no tissue.")
         fullest = tissue.cells[np.argsort(-tissue.share[tissue.mask], kind="stable")]
         pixels = read_cells(slide, np.resize(fullest, (_TEXTURE_SIDE_CELLS**2, 2)), _MPP, None)
-    return Image.fromarray(np.asarray(as_blocks(pixels, _TEXTURE_SIDE_CELLS))[0])
+    return Image.fromarray(np.vstack([np.hstack(list(row)) for row in np.split(pixels, _TEXTURE_SIDE_CELLS)]))

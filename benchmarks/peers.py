@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import jax
@@ -14,6 +13,7 @@ import numpy as np
 import openslide
 from scipy.special import softmax
 
+from gleason_jax.common.locations import Location, local_path
 from gleason_jax.common.threads import map_ahead, usable_cores
 from gleason_jax.common.vocabulary import CELL_UM, CLASSES, WINDOW_CELLS
 from gleason_jax.exports.cells import window_logits, window_px
@@ -73,10 +73,12 @@ def window_graph(model: Model, batch: int) -> bytes:
     return fixed_graph(functools.partial(window_logits, model), batch, window_px(model.settings), (len(CLASSES),))
 
 
-def read_windows(path: Path, slide_mpp: tuple[float, float], cells: np.ndarray, mpp: float) -> Iterator[np.ndarray]:
+def read_windows(
+    slide_file: Location, slide_mpp: tuple[float, float], cells: np.ndarray, mpp: float
+) -> Iterator[np.ndarray]:
     window_um = WINDOW_CELLS * CELL_UM
     side_px = round(window_um / mpp)
-    with openslide.OpenSlide(path) as slide:
+    with openslide.OpenSlide(local_path(str(slide_file))) as slide:
         level = slide.get_best_level_for_downsample(1.05 * mpp / max(slide_mpp))
         width, height = (round(window_um / side / slide.level_downsamples[level]) for side in slide_mpp)
 

@@ -6,16 +6,15 @@ The slides are links to one, by default a synthetic biopsy, which is graded once
 """
 
 import shutil
-import statistics
 import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import typer
-from playwright.sync_api import sync_playwright
 
 import gleason_jax
+from benchmarks.browser import chromium, time_list
 from benchmarks.machine import show
 from gleason_jax.grading.result import SlideResult
 from gleason_jax.grading.thresholds import Thresholds
@@ -78,22 +77,17 @@ def _measure_report(folder: Path, model: Model, detail_um: float | None, tissue_
     return found | {"page_kb": pages_kb, "tiles_kb": tiles_kb, "tiles_kb_per_mm2": tiles_kb / tissue_mm2}
 
 
-def _measure_list(folder: Path, result: SlideResult, count: int) -> dict[str, float]:
-    """From asking for the page to the first frame with its rows, sorted by name, which is the slowest order."""
+def _measure_list(folder: Path, result: SlideResult, count: int) -> dict[str, object]:
     write_assets(folder / "report")
     names = [f"{n * 7919 % count:032x}" for n in range(count)]
     slides = [ShownSlide(replace(result, slide=f"in/{name}.svs", case=name), f"slides/{name}.html") for name in names]
-    index, seconds = write_index(folder, slides), []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        for _ in range(3):
-            page.goto("about:blank")
-            started = time.perf_counter()
-            page.goto(f"{index.as_uri()}#sort=slide")
-            page.wait_for_selector("#slides tbody tr")
-            page.evaluate("new Promise(requestAnimationFrame)")
-            seconds.append(time.perf_counter() - started)
-    return {"rows": count, "mb": index.stat().st_size / 1e6, "seconds": statistics.median(seconds)}
+    index = write_index(folder, slides)
+    with chromium() as browser:
+        return {
+            "rows": count,
+            "mb": index.stat().st_size / 1e6,
+            "seconds": time_list(browser.new_page(), index.as_uri()),
+        }
 
 
 if __name__ == "__main__":

@@ -7,15 +7,13 @@ them for different files and shares no tile among them. They are in the system's
 temporary folder. A time runs from the key's press to the frame after the view's last tile is drawn.
 """
 
-import os
 import shutil
 import socket
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -24,9 +22,10 @@ import numpy as np
 import psutil
 import tifffile
 import typer
-from playwright.sync_api import Browser, Page, sync_playwright
+from playwright.sync_api import Browser, Page
 
 import gleason_jax
+from benchmarks.browser import chromium, spread, time_list
 from benchmarks.machine import show
 from gleason_jax.common import json_lines
 from gleason_jax.grading.result import SlideResult
@@ -61,16 +60,23 @@ _STOPWATCH = """(sharp) => addEventListener("keydown", ({ timeStamp }) => (windo
 def main(side_px: int = 100_000, slides: int = 5, cohort: int = 10_000, pyramid: bool = True) -> None:
     # Every cell gets a pattern, so that there are tumor regions to go to.
     model = load_model().with_settings(thresholds=Thresholds(1.0, 0.5))
-    with tempfile.TemporaryDirectory() as name, sync_playwright() as playwright:
+    with tempfile.TemporaryDirectory() as name, chromium() as browser:
         finished = _graded(slide := _draw(Path(name, "slide.tiff"), side_px), model)
         if not pyramid:
             _cut_off_levels(slide)
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        found = {"side_px": side_px, "has_pyramid": pyramid, "tissue_mm2": finished.result.tissue_mm2}
+        found: dict[str, object] = {
+            "side_px": side_px,
+            "has_pyramid": pyramid,
+            "tissue_mm2": finished.result.tissue_mm2,
+        }
         with _reviewing(_copies(slide, slides if pyramid else 1, finished, model), browser) as (page, server, _):
             found |= _measure_views(page, slides if pyramid else 1) | {"server_mb": _memory_mb(server)}
         with _reviewing(_cohort(Path(name, "cohort"), cohort, finished.result), browser) as (page, _, start_seconds):
-            found["cohort"] = {"rows": cohort, "start_s": start_seconds, "open_s": _measure_list(page)}
+            found["cohort"] = {
+                "rows": cohort,
+                "start_s": start_seconds,
+                "open_s": time_list(page, page.url.partition("#")[0]),
+            }
     show(found)
 
 
@@ -133,7 +139,7 @@ def _reviewing(results: Path, browser: Browser) -> Iterator[tuple[Page, psutil.P
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command, started = [sys.executable, "-m", "gleason_jax", "review", results, f"--port={port}"], time.perf_counter()
-    with subprocess.Popen(list(map(os.fspath, command)), stdout=subprocess.PIPE, text=True) as server:
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as server:
         try:
             link = next(line.strip() for line in server.stdout or () if line.startswith("http"))
             seconds = time.perf_counter() - started
@@ -156,29 +162,12 @@ def _measure_views(page: Page, slides: int) -> dict[str, object]:
     page.evaluate(_STOPWATCH, _SHARP)
     # A reader looks at the list for a moment, in which the server starts its reader processes.
     page.wait_for_timeout(2000)
-    first, views, steps = timed("Enter"), [], []
+    first, views, steps = timed("Enter"), list[float](), []
     for _ in range(slides - 1):
         views += map(timed, _TOUR)
         steps.append(timed("n"))
     views += map(timed, _TOUR)
-    return {"first_slide_s": first, "new_view_s": _spread(views), "next_slide_s": _spread(steps)}
-
-
-def _measure_list(page: Page) -> dict[str, float]:
-    """From asking for the page to the first frame with its rows, sorted by name, which is the slowest order."""
-    address, seconds = page.url.partition("#")[0], []
-    for _ in range(3):
-        page.goto("about:blank")
-        started = time.perf_counter()
-        page.goto(f"{address}#sort=slide")
-        page.wait_for_selector("th[aria-sort]")
-        page.evaluate("new Promise(requestAnimationFrame)")
-        seconds.append(time.perf_counter() - started)
-    return _spread(seconds)
-
-
-def _spread(seconds: Sequence[float]) -> dict[str, float]:
-    return {"count": len(seconds), "median": statistics.median(seconds), "most": max(seconds)} if seconds else {}
+    return {"first_slide_s": first, "new_view_s": spread(views), "next_slide_s": spread(steps)}
 
 
 def _memory_mb(server: psutil.Process) -> float:

@@ -59,7 +59,8 @@ def square_without_glass(pixels: np.ndarray, is_tissue: np.ndarray, mpp: float, 
 def _mirrored(pixels: np.ndarray, kept_blocks: np.ndarray, step: int) -> np.ndarray:
     """Gives each pixel outside the kept blocks, of `step` px a side, the color of its reflection in the nearest one."""
     shape = height, width = pixels.shape[:2]
-    is_kept, rows, columns = _enlarged(kept_blocks, step, shape), *np.indices(shape, np.int32, sparse=True)
+    is_kept = _enlarged(kept_blocks, step, shape)
+    rows, columns = np.arange(height, dtype=np.int32)[:, None], np.arange(width, dtype=np.int32)
     nearest = ndimage.distance_transform_edt(~kept_blocks, return_distances=False, return_indices=True)
     top, left = (_enlarged(step * indices, step, shape) for indices in nearest)
     y, x = np.clip(rows, top, top + step - 1), np.clip(columns, left, left + step - 1)

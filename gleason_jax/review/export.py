@@ -152,7 +152,8 @@ def _write_regions(
         heatmap = Heatmap.load(store.file(result.heatmap)) if result.heatmap else None
     except (OSError, ValueError) as error:
         raise SlideError(f"Its heatmap cannot be read ({error}). Grade it again.") from error
-    drawn = merged_shapes(by_reader, heatmap and np.multiply(heatmap.mask.shape[::-1], heatmap.pitch_px).tolist())
+    size_px = np.multiply(heatmap.mask.shape[::-1], heatmap.pitch_px).tolist() if heatmap else None
+    drawn = merged_shapes(by_reader, size_px)
     shapes = on_tissue(drawn, heatmap) if heatmap else drawn
     if len(shapes) < len(drawn):
         about["Regions left out, since they label no tissue that the model found"].append(result.slide)

@@ -102,7 +102,7 @@ class Pixels:
             if await is_abandoned():
                 raise Abandoned
             arguments = slide.location, slide.stamp, slide.layout.grid.steps[level], column, row
-            return await run_in_threadpool(self._readers.call, open_slides.read_tile, *arguments)
+            return await run_in_threadpool(lambda: self._readers.call(open_slides.read_tile, *arguments))
 
     async def _from_finer(self, slide: OpenSlide, place: Place, is_abandoned: Callable[[], Awaitable[bool]]) -> bytes:
         (level, column, row), quarters = place, {}

@@ -83,7 +83,7 @@ def _without_overlap(regions: Sequence[Relabelled]) -> list[tuple[str, shapely.M
     # Of two that are as large, the later wins.
     drawn = sorted(((region.label, _inside(region)) for region in reversed(regions)), key=lambda one: one[1].area)
     shapes = np.array([shape for _, shape in drawn], object)
-    nearby, parts = shapely.STRtree(shapes), []
+    nearby, parts = shapely.STRtree(shapes), list[tuple[str, shapely.MultiPolygon]]()
     for number, (label, shape) in enumerate(drawn):
         smaller = shapely.union_all(shapes[[at for at in nearby.query(shape) if at < number]], grid_size=_GRID_PX)
         parts.append((label, _area_of(shape.difference(smaller, grid_size=_GRID_PX))))

@@ -69,7 +69,7 @@ class Address:
         try:
             listener = socket.create_server((self.host, self.port), family=family)
         except OSError as error:
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "there is no such host"
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "there is no such host"
             raise UsageError(f"Port {self.port} of {self.host} cannot be used: {cause}. Choose another.") from error
         # Or a small answer would wait 40 ms for the browser to acknowledge its headers.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

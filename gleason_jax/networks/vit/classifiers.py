@@ -74,5 +74,5 @@ class EncoderClassifier(Network):
     def of_member(cls, architecture: EncoderArchitecture, member: Weights, dtype: DTypeLike) -> Self:
         """The network of a model folder's `member`."""
         network = cls(architecture, architecture.encoder_weights(member), dtype=dtype)
-        network.head.kernel[...], network.head.bias[...] = member["head.kernel"], member["head.bias"]
+        nnx.update(network.head, {name: jnp.asarray(member[f"head.{name}"]) for name in ("kernel", "bias")})
         return network
