@@ -102,7 +102,8 @@ def test_tuning_on_grades_alone_prefers_the_trial_whose_cells_bear_them_out(fold
     words = "tune", folder / "first.csv", "--recipe", folder / "first.json", "--cache", folder / "cells"
     result = run(*words, "--out", tmp_path, "--trials", 1)
     assert result.exit_code == 1 and "0% of the held-out tumor slides" in " ".join(result.output.split())
-    result = run(*words, "--out", tmp_path, "--trials", 3)
+    # One fold of so small a lab has too little GP5 to be judged on it.
+    result = run(*words, "--out", tmp_path, "--trials", 3, "--without", "GP5")
     assert result.exit_code == 0, result.output
     assert load_recipe(tmp_path / "recipe.json").stage_of(0).optimizer.rate == rates[1]
 
