@@ -99,7 +99,7 @@ def _teacher(
     classify = train_teachers(0, training, workspace, recipe).classify
     assert classify and isinstance(recipe.teacher, Teacher)
     if recipe.teacher.frozen:
-        unaltered = recipe.teacher.changed({"head": {"altered_share": 0}})
+        unaltered = recipe.teacher.changed({"head": {"invariance": 0}})
         FeatureCache(workspace.cells_folder, unaltered, recipe).fill(tested, workspace.on_progress)
     return classify
 

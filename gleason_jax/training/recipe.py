@@ -173,15 +173,19 @@ class Head(Settings):
     # It reads these statistics of the tokens at these shares of the encoder's depth. Deeper blocks are not run.
     depths: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field(default=(0.5, 0.67), min_length=1)
     statistics: tuple[Statistic, ...] = Field(default=("mean",), min_length=1)
-    # This share of the views is encoded a second time, as another lab might show them.
+    # Added to the variance of each standardized feature, for each 384 of them.
+    ridge: PositiveFloat = 0.03
+    # How much the head is held to ignore another lab's look. It costs accuracy in the lab that the data is from.
+    invariance: NonNegativeFloat = 0.0
+    # For that, this share of the views is encoded a second time, with this augmentation.
     altered_share: Share = 0.25
     augmentation: Augmentation = ACROSS_LABS.model_copy(update={"restyle": 0.0, "grain": 1.0})
-    # How much the head is held to ignore what that changes. More serves other labs, and less the lab of its data.
-    invariance: NonNegativeFloat = 10.0
-    # Added to the variance of each standardized feature, for each 384 of them.
-    ridge: PositiveFloat = 0.2
     # Its share of the students' target for a cell that has a label too. It must not outvote the label.
     share: float = Field(default=0.3, ge=0, lt=0.5)
+
+    @property
+    def share_encoded_again(self) -> float:
+        return self.altered_share if self.invariance else 0.0
 
 
 class _TeacherSettings(Settings):

@@ -94,6 +94,7 @@ def test_a_shift_is_that_of_the_cell_whose_view_was_altered(table, recipe, tmp_p
     own = features.read(image)[altered_views.altered_cells(image, recipe.teacher)]
     assert abs(len(own) - image.is_tissue.sum() / 2) < 1 and own.std() > 5
     np.testing.assert_allclose(features.shifts(image), -own / 2, atol=0.5)
+    assert not len(altered_views.altered_cells(image, recipe.teacher.changed({"head": {"invariance": 0}})))
 
 
 def test_a_fine_tuned_teacher_moves_its_upper_layers_most_and_comes_back_from_its_folder(table, recipe, tmp_path):

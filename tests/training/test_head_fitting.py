@@ -23,7 +23,7 @@ def answers(head, features):
 
 def fitted(classes, labels=None, shifts=(), **settings):
     labels, shifts = classes if labels is None else labels, np.reshape(shifts, (-1, 40))
-    return fit_head(cells(classes, 0), labels, np.ones(len(classes)), shifts, Head(**settings))
+    return fit_head(cells(classes, 0), labels, np.ones(len(classes)), shifts, Head(ridge=0.2, **settings))
 
 
 def test_it_ignores_what_altered_views_change_and_stays_as_sure_as_it_is_right():

@@ -26,7 +26,7 @@ def altered_cells(image: StoredImage, teacher: Teacher) -> np.ndarray:
     """The numbers, among the tissue cells, of those whose views are altered. They follow from the image's content."""
     generator, (_, of_cell) = np.random.default_rng(_seed(image)), view_corners(image, teacher.view_px)
     cells = generator.permutation(np.unique(of_cell, return_index=True)[1])
-    return cells[: min(_MOST_VIEWS, int(len(cells) * teacher.head.altered_share + generator.random()))]
+    return cells[: min(_MOST_VIEWS, int(len(cells) * teacher.head.share_encoded_again + generator.random()))]
 
 
 def altered_views(image: StoredImage, teacher: Teacher) -> Iterator[np.ndarray]:

@@ -32,7 +32,7 @@ class FeatureCache:
         reading = encoder_of(teacher).digest, self.architecture, recipe.stain_target
         self.folder = cells_folder / f"features-{hashlib.sha256(repr(reading).encode()).hexdigest()[:16]}"
         self.width = self.architecture.features
-        altering = teacher.head.altered_share, teacher.head.augmentation, teacher.stage.sampling.zoom
+        altering = teacher.head.share_encoded_again, teacher.head.augmentation, teacher.stage.sampling.zoom
         self._shifts_ending = f".shifts-{hashlib.sha256(repr(altering).encode()).hexdigest()[:8]}.npy"
 
     def read(self, image: StoredImage) -> np.ndarray:
