@@ -85,7 +85,8 @@ def test_the_starter_is_small_and_says_what_it_is():
     ("changes", "cause"),
     [
         ({"format_version": 2}, "upgrade"),
-        ({"network": "vit"}, "network: .*xception"),
+        ({"network": "resnet"}, "network: .*xception"),
+        ({"network": "vit"}, "not that of the network vit"),
         ({"mpp": 0.7}, "mpp"),
         ({"members": 9}, "member_"),
         ({"checksums": {}}, "lacks 'member_1"),

@@ -211,6 +211,6 @@ def _naming_damage() -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise SlideError(f"The picture is too large: {error}") from error
     except Image.UnidentifiedImageError as error:
-        raise DamagedSlideError("it cannot be read as PNG, JPEG or WebP") from error
+        raise DamagedSlideError("it is no whole PNG, JPEG or WebP picture") from error
     except Exception as error:  # A parser can fail in any way on a broken header.
         raise DamagedSlideError(str(error) or type(error).__name__) from error
