@@ -88,7 +88,7 @@ def search(
         ):
             teacher = Path("starter")
         model = noted_model(teacher, workspace) if teacher else None
-        chosen = preset_for(preset or ("small" if data else "tiny"), model and model.settings)
+        chosen = preset_for(preset or ("small" if data else "tiny"), model.settings if model else None)
         if train and not model:
             # Training on labels gives a network for each fold.
             chosen = chosen.changed({"members": begun["setting"]["members"] if begun else Recipe().folds})
@@ -96,7 +96,7 @@ def search(
         changes = given(width=width, seed=seed, members=members, random_candidates=random)
         batch = batch or math.ceil(chosen.stage.batch / jax.device_count()) * jax.device_count()
         chosen = chosen.changed(changes | {"stage": given(steps=steps, batch=batch)})
-        pixel_sizes = useful_pixel_sizes(model and model.settings)
+        pixel_sizes = useful_pixel_sizes(model.settings if model else None)
         if width or "width" in from_file or preset == "paper":
             pixel_sizes = []
         elif "mpp" in from_file or not data:

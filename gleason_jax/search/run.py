@@ -58,7 +58,7 @@ def search(
         raise UsageError(f"{settings.random_candidates} candidates cannot share {settings.stage.steps} steps.")
     if request.teacher:
         settings = settings.changed({"stain_target": request.teacher.settings.stain_target})
-    targets = sorted(set(request.targets)) or [settings.slides_per_hour]
+    targets: list[float | None] = [*sorted(set(request.targets))] or [settings.slides_per_hour]
     asked = [settings.changed({"slides_per_hour": target}) for target in targets]
     outputs.check_nothing_is_lost(workspace, "search" if len(targets) == 1 else "targets")
     enable_compilation_cache()
@@ -196,7 +196,7 @@ class TargetSearch:
         winner, shared = self.winner(outcome, searcher)
         outputs.write_architecture(winner, settings, out)
         decisions = None if settings.random_candidates else searcher.decisions(outcome, winner)
-        described = report.describe_search(winner, outcome, data, settings, decisions) | {"sizes": tried}
+        described: dict = report.describe_search(winner, outcome, data, settings, decisions) | {"sizes": tried}
         if searcher.costs is not None and settings.slides_per_hour:
             described["target_slides_per_hour"] = settings.slides_per_hour
             share = (searcher.costs * as_table(winner.kernels)).sum()
