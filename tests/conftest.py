@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("GLEASON_JAX_DATA", Path(__file__).parents[2] / "shared" / "data"))
 # They go first, so that no worker is left with one while the others have finished.
-SLOWEST_FILES = ("test_training_runs.py", "test_search_runs.py")
+SLOWEST_FILES = ("test_training_runs.py", "test_search_runs.py", "test_training_on_grades.py", "test_taught_runs.py")
 
 
 def pytest_configure(config):

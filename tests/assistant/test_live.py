@@ -110,12 +110,14 @@ def test_a_whole_case_of_two_classes_over_tls(over_tls, page, browser, app):
     expect(page.locator("#case-name")).to_have_text(HOSTILE)
 
     page.set_input_files("#files", file_named(f"{HOSTILE}.tif", picture(0, kind="TIFF", grain=2)))
+    # Or the next file could reach the server first.
+    expect(page.locator("#waiting b")).to_have_count(1)
     for kind, content in (("drop", picture(1, kind="WEBP", grain=40)), ("paste", b"no picture")):
         page.evaluate(GIVE_FILE, [kind, base64.b64encode(content).decode()])
     expect(page.locator("#uploads")).to_contain_text("neither PNG, JPEG, TIFF nor WebP")
     expect(page.locator("#waiting b")).to_have_text([f"{HOSTILE}.tif", "patch.png"])
     assert page.locator("#waiting input").first.input_value() == "", "no size is assumed"
-    page.keyboard.type("1,0")
+    page.locator("#waiting input").first.press_sequentially("1,0")
     expect(page.locator("#waiting form").first).to_contain_text("256 × 256 µm")
     page.get_by_text("Dismiss").click()
     page.click("#confirm-all")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -251,7 +252,10 @@ def test_embed_writes_the_same_features_and_review_shows_the_same_tiles(grader, 
         async def tiles():
             return {await pixels.tile(one, (0, 0, 0), lambda: asyncio.sleep(0, False)) for one in opened}
 
-        assert len(asyncio.run(tiles())) == 1 and opened[0].version != opened[1].version
+        # A browser that an earlier test started keeps an event loop running in this thread.
+        with ThreadPoolExecutor(1) as thread:
+            found = thread.submit(asyncio.run, tiles()).result()
+        assert len(found) == 1 and opened[0].version != opened[1].version
     assert_no_secret(tmp_path / "out", repr(embedded), repr(opened))
 
 

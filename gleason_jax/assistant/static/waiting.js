@@ -87,6 +87,7 @@ export class Waiting {
 
   // Never away from a field that the reader is typing in.
   #focusFirst() {
-    if (!document.activeElement.matches("textarea, input:not([type=file])")) this.#view.byId("waiting").querySelector("input")?.focus();
+    const field = document.activeElement;
+    if (!(field.matches("textarea, input:not([type=file])") && field.checkVisibility())) this.#view.byId("waiting").querySelector("input")?.focus();
   }
 }
