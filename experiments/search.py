@@ -1,7 +1,7 @@
 """The architecture search. docs/search.md describes it, and `gleason_jax/search/settings.py` holds the presets.
 
 python -m experiments.search                                  # drawn slides; about three minutes on two cores
-python -m experiments.search SLIDES --teacher starter --slides-per-hour 15000 --train --out runs/fast
+python -m experiments.search SLIDES --teacher starter --slides-per-hour 8000 --train --out runs/fast
 python -m experiments.search DATA --out runs/paper --preset paper
 """
 

@@ -66,7 +66,7 @@ def search(
 ) -> None:
     """Search the 15,925,248 Xception architectures. The default --out is runs/search.
 
-    Example: gleason-jax search slides/ --teacher starter --slides-per-hour 15000 --train --out runs/fast
+    Example: gleason-jax search slides/ --teacher starter --slides-per-hour 8000 --train --out runs/fast
 
     Example: gleason-jax search annotated-slides.csv --out runs/search
     """
